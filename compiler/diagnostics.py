@@ -1,0 +1,87 @@
+"""Located complaints about a user's input."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from rxnc.runtime.abi import InputError
+
+_CONTEXT_COLUMNS = 80
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    text: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Span:
+    """The characters [start, end) of a source."""
+
+    source: Source
+    start: int
+    end: int
+
+    @property
+    def text(self) -> str:
+        return self.source.text[self.start : self.end]
+
+    @property
+    def line(self) -> int:
+        return self.source.text.count("\n", 0, self.start) + 1
+
+    @property
+    def column(self) -> int:
+        return self.start - self.source.text.rfind("\n", 0, self.start)
+
+    def __str__(self) -> str:
+        return f"{self.source.name}:{self.line}:{self.column}"
+
+    def excerpt(self) -> str:
+        """The line, cut to what is near the span, with carets under it."""
+        first = self.start - min(self.column - 1, _CONTEXT_COLUMNS)
+        line = self.source.text[first : self.start + _CONTEXT_COLUMNS].split("\n")[0].rstrip()
+        # Control characters would move the caret, or act on the terminal.
+        line = "".join(char if char.isprintable() else " " for char in line)
+        offset = self.start - first
+        carets = "^" * max(1, min(self.end - self.start, len(line) - offset))
+        return f"    {line}\n    {' ' * offset}{carets}"
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    message: str
+    span: Span | None = None
+    hint: str | None = None
+
+    def __str__(self) -> str:
+        lines = [f"error: {self.message}"]
+        if self.span is not None:
+            lines = [f"{self.span}: {lines[0]}", self.span.excerpt()]
+        if self.hint is not None:
+            lines.append(f"    hint: {self.hint}")
+        return "\n".join(lines)
+
+
+class SourceError(InputError):
+    """One or more faults in a model or a statement."""
+
+    def __init__(self, *diagnostics: Diagnostic) -> None:
+        super().__init__(*diagnostics)
+        self.diagnostics = diagnostics
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.diagnostics))
+
+
+def error(message: str, span: Span | None = None, hint: str | None = None) -> SourceError:
+    return SourceError(Diagnostic(message, span, hint))
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str | None:
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    close = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    return f"did you mean `{by_lower_case[close[0]]}`?" if close else None

@@ -1,0 +1,1 @@
+"""The one representation that every source lowers to, and analyses of it."""

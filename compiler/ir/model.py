@@ -1,0 +1,140 @@
+"""A model as its author declared it, whatever file it came from.
+
+Expressions here refer to declarations by `symbol`. Functions and properties are already inlined
+where they are used; `let`s are not, so that they can be printed and replaced.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rxnc.compiler.diagnostics import Span
+from rxnc.compiler.ir.distributions import Distribution
+from rxnc.compiler.ir.expr import ONE, Expr
+
+ENGINES = ("ssa", "ode", "tau", "cle", "sde", "hybrid")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """Constant during a run. A state, a `let` or `time` in `value` is read at time 0."""
+
+    value: Expr
+    prior: Distribution | None = None
+    random: Distribution | None = None
+    """If set, each run draws its own value and `value` is unused."""
+    span: Span | None = None
+
+
+@dataclass(frozen=True)
+class State:
+    """A `species` or a `var`. Names in `initial` are read at time 0."""
+
+    initial: Expr
+    is_species: bool
+    equation: Expr | None = None
+    """The time derivative of a `var`; it may be linear in `noise` nodes."""
+    span: Span | None = None
+
+
+@dataclass(frozen=True)
+class Let:
+    value: Expr
+    span: Span | None = None
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A `fn` or a `property`. The body refers to its arguments by `argument` nodes."""
+
+    arguments: tuple[str, ...]
+    body: Expr
+    is_property: bool = False
+    span: Span | None = None
+
+
+@dataclass(frozen=True)
+class Location:
+    """The compartment of a species, or of a parameter, var or `let` that stands for one.
+
+    Reactions move amounts, and a species keeps its amount when its compartment changes size.
+    """
+
+    volume: Expr
+    is_amount: bool
+    """Whether the bare name means the amount rather than the concentration."""
+
+
+Side = tuple[tuple[str, Expr], ...]
+"""Species with their stoichiometries. A name may repeat."""
+
+
+class Reaction(NamedTuple):
+    """One direction. `A <-> B @ kf, kb` is two reactions with one label, forward first."""
+
+    label: str | None
+    reactants: Side
+    products: Side
+    rate: Expr
+    is_law: bool = False
+    """Whether `rate` is the whole flux rather than a mass-action constant."""
+    is_net: bool = False
+    """Whether the law is forward minus backward, and so may be negative."""
+    delay: Expr | None = None
+    is_fast: bool = False
+    """Whether it is always at equilibrium."""
+    span: Span | None = None
+
+
+@dataclass(frozen=True)
+class Event:
+    """Fires when `condition` turns true, or else at `start` and every `period` after it."""
+
+    assignments: tuple[tuple[str, Expr], ...]
+    condition: Expr | None = None
+    start: Expr | None = None
+    period: Expr | None = None
+    label: str | None = None
+    delay: Expr | None = None
+    priority: Expr | None = None
+    """Among simultaneous events the highest goes first, ties at random; without one, file order."""
+    fires_at_start: bool = False
+    """Whether a condition that is true at time 0 has just turned true."""
+    is_persistent: bool = True
+    """Whether it still fires if the condition turns false while it waits."""
+    reads_at_trigger: bool = False
+    """Whether right sides are read when it is triggered rather than when it fires."""
+    span: Span | None = None
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """An algebraic rule: the var `unknown` always takes the value that makes `residual` zero."""
+
+    unknown: str
+    residual: Expr
+    span: Span | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Treat the mappings as immutable. They keep the order of declaration."""
+
+    parameters: Mapping[str, Parameter] = field(default_factory=dict)
+    states: Mapping[str, State] = field(default_factory=dict)
+    lets: Mapping[str, Let] = field(default_factory=dict)
+    definitions: Mapping[str, Definition] = field(default_factory=dict)
+    locations: Mapping[str, Location] = field(default_factory=dict)
+    reactions: tuple[Reaction, ...] = ()
+    events: tuple[Event, ...] = ()
+    constraints: tuple[Constraint, ...] = ()
+    size: Expr = ONE
+    engine: str | None = None
+    rounds_counts: bool = False
+    """Whether the source's own convention rounds fractional counts, as BioNetGen's does."""
+    default_record: tuple[str, ...] | None = None
+    """What `simulate` records, if not the species and vars."""
+    notes: tuple[str, ...] = ()
+    """What an importer decided that the user should hear of."""

@@ -1,0 +1,1 @@
+"""From .rxn text to the IR."""

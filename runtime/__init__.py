@@ -1,0 +1,1 @@
+"""Loads kernels, drives them and draws conclusions from their runs."""

@@ -1,0 +1,148 @@
+"""What compiler and runtime agree on: the kernel call, its description, and the base errors.
+
+A kernel is `int32 advance(Call *call, void *workspace)`. It never allocates, calls back or keeps
+globals. Any number of threads may advance one call, each with a zeroed workspace of its own that
+is aligned to 64 bytes. They share the runs out among themselves through `Call.cursor`.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+from dataclasses import asdict, dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+VERSION = 1
+ENTRY = "advance"
+
+
+class RxnError(Exception):
+    """The base of every error that rxnc raises on purpose."""
+
+
+class InputError(RxnError):
+    """The model, statement, option or file is at fault. The command exits with status 2."""
+
+
+class ExperimentError(RxnError):
+    """The input was well formed, but the experiment failed. The command exits with status 1."""
+
+
+class Progress(IntEnum):
+    """What `advance` returns."""
+
+    DONE = 0
+    YIELDED = 1
+    WRONG_VERSION = 2
+
+
+class Status(IntEnum):
+    """How a run ended."""
+
+    NOT_STARTED = 0
+    RUNNING = 1
+    FINISHED = 2
+    STEP_LIMIT = 3
+    NEEDS_MEMORY = 4
+    """A buffer overflowed `Call.capacity`. The run gives the same path when retried with more."""
+    FAILED = 5
+    """`fault` indexes `Manifest.faults`."""
+
+
+OUTCOME = np.dtype(
+    [
+        ("status", "i8"),
+        ("fault", "i8"),
+        ("culprit", "i8"),
+        ("events", "i8"),
+        ("time", "f8"),
+    ]
+)
+
+
+class Call(ctypes.Structure):
+    """Every field is 8 bytes wide. Arrays are C-ordered and indexed by run less `first_run`."""
+
+    _fields_ = (
+        ("version", ctypes.c_int64),
+        ("seed", ctypes.c_int64),
+        ("stream", ctypes.c_int64),
+        ("first_run", ctypes.c_int64),
+        ("runs", ctypes.c_int64),
+        # One int64, at first 0: how many runs are claimed. A thread claims `grain` at a time.
+        ("cursor", ctypes.POINTER(ctypes.c_int64)),
+        ("grain", ctypes.c_int64),
+        # Blocks of steps that one `advance` may take before it yields.
+        ("budget", ctypes.c_int64),
+        ("max_steps", ctypes.c_int64),
+        # Entries in each of a run's growing buffers.
+        ("capacity", ctypes.c_int64),
+        # [rows][inputs]. Run r reads row r / runs_per_row and has random address r % runs_per_row,
+        # so rows share their random numbers. NaN leaves an input to its declared formula.
+        ("inputs", ctypes.POINTER(ctypes.c_double)),
+        ("runs_per_row", ctypes.c_int64),
+        # One for each of `Manifest.settings`.
+        ("settings", ctypes.POINTER(ctypes.c_double)),
+        # Output times, in rising order.
+        ("times", ctypes.POINTER(ctypes.c_double)),
+        ("points", ctypes.c_int64),
+        # Results: [runs] of OUTCOME, [runs][values], and [runs][points][recorded].
+        ("outcomes", ctypes.POINTER(ctypes.c_int64)),
+        ("values", ctypes.POINTER(ctypes.c_double)),
+        ("samples", ctypes.POINTER(ctypes.c_double)),
+    )
+
+
+class Fault(NamedTuple):
+    """One way for a run to fail."""
+
+    message: str
+    """May hold `{time}`, and `{culprit}`, which stands for one of `culprits`."""
+    culprits: tuple[str, ...] = ()
+    is_input: bool = False
+    """Whether the user's numbers were wrong before any simulation."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """All that a caller needs to know of a kernel."""
+
+    engine: str
+    lanes: int
+    inputs: int
+    values: int
+    recorded: int
+    record_words: int
+    """A run's state is `record_words + capacity * buffer_words` words of 8 bytes."""
+    buffer_words: int
+    settings: dict[str, float]
+    """Numeric options, in their order in `Call.settings`, with their defaults."""
+    faults: tuple[Fault, ...]
+    max_steps: int
+    """The engine's default limit for a run of an ensemble."""
+    is_random: bool
+    approximation: str | None
+    """Why paths only approximate the model's law, if they do."""
+    version: int = VERSION
+
+    def workspace_words(self, capacity: int) -> int:
+        return self.lanes * (self.record_words + capacity * self.buffer_words)
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @staticmethod
+    def from_json(text: str | bytes) -> Manifest:
+        fields = json.loads(text)
+        faults = tuple(Fault(m, tuple(names), early) for m, names, early in fields.pop("faults"))
+        return Manifest(**fields, faults=faults)
+
+
+class KernelImage(NamedTuple):
+    """A compiled kernel that is not loaded yet. It can be stored, or sent to another process."""
+
+    manifest: Manifest
+    object_code: bytes

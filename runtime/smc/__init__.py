@@ -1,0 +1,1 @@
+"""Statistical model checking: estimators and tests."""

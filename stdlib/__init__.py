@@ -1,0 +1,1 @@
+"""The standard libraries, written in .rxn."""
