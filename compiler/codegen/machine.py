@@ -1,0 +1,49 @@
+"""From the lane layer's module to optimised machine code."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from rxnc.compiler.codegen.code import Code
+from rxnc.compiler.codegen.target import Target
+
+
+@functools.cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    features = target.features
+    if target.vector_lanes == 8:
+        features += ",-prefer-256-bit"
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+class Module:
+    """A verified, optimised module."""
+
+    def __init__(self, code: Code, target: Target) -> None:
+        self._machine = _machine(target)
+        code.module.triple = target.triple
+        code.module.data_layout = str(self._machine.target_data)
+        self._module = llvm.parse_assembly(str(code.module), llvm.create_context())
+        self._module.verify()
+        # Kernels are vectorised and unrolled as written; LLVM's own attempts only cost time.
+        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+        tuning.loop_vectorization = tuning.slp_vectorization = False
+        tuning.loop_unrolling = tuning.loop_interleaving = False
+        builder = llvm.create_pass_builder(self._machine, tuning)
+        builder.getModulePassManager().run(self._module, builder)
+
+    def llvm(self) -> str:
+        return str(self._module)
+
+    def assembly(self) -> str:
+        return str(self._machine.emit_assembly(self._module))
+
+    def object_code(self) -> bytes:
+        return bytes(self._machine.emit_object(self._module))

@@ -1,0 +1,187 @@
+"""Resolves a model's names and units for one engine.
+
+Each parameter and initial value becomes an input of the kernel. One declared by a formula is
+`override(input, formula)`, so that it follows the others unless it is set itself.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Generator
+from typing import NamedTuple
+
+from rxnc.compiler.diagnostics import error
+from rxnc.compiler.ir.calculus import directional
+from rxnc.compiler.ir.expr import (
+    ONE,
+    TIME,
+    ZERO,
+    Expr,
+    find,
+    make,
+    state,
+    symbol,
+    total,
+)
+from rxnc.compiler.ir.model import Model, Reaction, Side
+
+
+class _Task(NamedTuple):
+    expr: Expr
+    at_start: bool
+
+
+_Steps = Generator[_Task, Expr, Expr]
+"""A recursive function turned inside out: it yields the calls that it would make."""
+
+
+class Lowering:
+    """Call it on any expression of the model to have that in terms of state, inputs and time."""
+
+    def __init__(self, model: Model, engine: str) -> None:
+        self.model, self.engine = model, engine
+        self.holds_counts = engine != "ode"
+        self.components = {name: index for index, name in enumerate(model.states)}
+        declared = {
+            name: p.value if p.random is None else None for name, p in model.parameters.items()
+        }
+        declared |= {name: s.initial for name, s in model.states.items()}
+        self.slots = {name: slot for slot, name in enumerate(declared)}
+        self.defaults = [x.value if x and x.is_constant else math.nan for x in declared.values()]
+        self._done: dict[_Task, Expr] = {}
+
+    def __call__(self, expr: Expr, at_start: bool = False) -> Expr:
+        task = _Task(expr, at_start)
+        if task in self._done:
+            return self._done[task]
+        waiting = {task: self._resolve(task)}
+        result: Expr | None = None
+        while waiting:
+            task, steps = next(reversed(waiting.items()))
+            try:
+                needed = next(steps) if result is None else steps.send(result)
+            except StopIteration as finished:
+                result = self._done[task] = finished.value
+                waiting.popitem()
+                continue
+            if needed in waiting:
+                names = [t.expr.value for t in waiting if t.expr.op == "symbol"]
+                raise error(f"`{names[-1] if names else expr}` is defined in terms of itself")
+            result = self._done.get(needed)
+            if result is None:
+                waiting[needed] = self._resolve(needed)
+        assert result is not None
+        return result
+
+    def volume(self, name: str) -> Expr:
+        """What turns the name's value into an amount."""
+        location = self.model.locations.get(name)
+        return ONE if location is None or location.is_amount else location.volume
+
+    def unit(self, name: str) -> Expr:
+        """What the state holds for each unit of the name's value."""
+        if not self.model.states[name].is_species:
+            return ONE
+        volume = self.volume(name)
+        if self.holds_counts:
+            return self.model.size * volume
+        # An amount is conserved while its compartment changes size; a concentration is not.
+        return volume if self._may_vary(volume) else ONE
+
+    def _may_vary(self, expr: Expr) -> bool:
+        names = (node.value for node in find("symbol", expr))
+        return bool(expr.varies) or any(name not in self.model.parameters for name in names)
+
+    def mass_action_volume(self, reaction: Reaction) -> Expr:
+        """Mass action gives a change of concentration where the reaction takes place."""
+        side = reaction.reactants or reaction.products
+        return self.volume(side[0][0]) if side else ONE
+
+    def _resolve(self, task: _Task) -> _Steps:
+        node, at_start = task
+        if node.op == "symbol":
+            return (yield from self._name(node.value, at_start))
+        if node is TIME and at_start:
+            return ZERO
+        if node.op == "delay" and at_start:
+            return (yield _Task(node.args[0], at_start))
+        if node.op in ("amount", "concentration"):
+            return (yield _Task(self._converted(node), at_start))
+        if node.op == "derivative":
+            return (yield from self._derivative(node.args[0], at_start))
+        if node.op == "state" and at_start:
+            name = list(self.components)[node.value]
+            return (yield _Task(symbol(name) * self.unit(name), at_start))
+        args = []
+        for arg in node.args:
+            args.append((yield _Task(arg, at_start)))
+        return node.with_args(args)
+
+    def _name(self, name: str, at_start: bool) -> _Steps:
+        model = self.model
+        if name in model.lets:
+            return (yield _Task(model.lets[name].value, at_start))
+        if name in model.states and not at_start:
+            return state(self.components[name]) / (yield _Task(self.unit(name), False))
+        given = make("input", value=self.slots[name])
+        if name in model.states:
+            declared = model.states[name].initial
+        else:
+            parameter = model.parameters[name]
+            declared = (
+                parameter.random.draw(name, "random") if parameter.random else parameter.value
+            )
+        if declared.is_constant:
+            return given
+        return make("override", given, (yield _Task(declared, True)))
+
+    def _converted(self, node: Expr) -> Expr:
+        (name,) = node.args
+        location = self.model.locations.get(name.value)
+        if location is None:
+            return name * self.model.size if node.op == "amount" else name
+        if node.op == "amount":
+            return name if location.is_amount else name * location.volume
+        return name / location.volume if location.is_amount else name
+
+    def _derivative(self, operand: Expr, at_start: bool) -> _Steps:
+        lowered = yield _Task(operand, False)
+        names = list(self.components)
+        rates = {TIME: ONE}
+        for node in find("state", lowered):
+            rates[node] = yield _Task(self._rate_of_change(names[node.value]), False)
+        slope = directional(lowered, rates)
+        if "noise" in slope.varies:
+            raise error("`d(...)` does not exist for a variable that is driven by noise")
+        return (yield _Task(slope, True)) if at_start else slope
+
+    def _rate_of_change(self, name: str) -> Expr:
+        """The time derivative of what the state holds for `name`."""
+        declared = self.model.states[name]
+        if not declared.is_species:
+            return declared.equation or ZERO
+        if self.holds_counts:
+            raise error(
+                f"`d({name})` does not exist under `{self.engine}`, where `{name}` moves in jumps",
+                declared.span,
+                "use `engine = ode`",
+            )
+
+        def count(side: Side) -> Expr:
+            return total(amount for species, amount in side if species == name)
+
+        changes = ((count(r.products) - count(r.reactants), r) for r in self.model.reactions)
+        flow = total(change * self._flux(r) for change, r in changes if change is not ZERO)
+        return flow * self.flux_scale(name)
+
+    def flux_scale(self, name: str) -> Expr:
+        """What the state holds for each unit that reactions move."""
+        return ONE if self.holds_counts or self.unit(name) is not ONE else 1 / self.volume(name)
+
+    def _flux(self, reaction: Reaction) -> Expr:
+        flux = reaction.rate
+        if not reaction.is_law:
+            flux *= self.mass_action_volume(reaction)
+            for species, order in reaction.reactants:
+                flux *= symbol(species) ** order
+        return flux
