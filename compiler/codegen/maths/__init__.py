@@ -1,0 +1,35 @@
+"""Elementary and special functions, written on the lane layer so that they run across lanes.
+
+A lane's result depends only on its own arguments, and has the same bits at every lane count and
+on every processor. Each function states the largest error that was measured for it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from rxnc.compiler.codegen.lanes import Value, ceil, floor, select, sqrt
+from rxnc.compiler.codegen.maths.exponential import exp, expm1, rough_exp2
+from rxnc.compiler.codegen.maths.logarithm import ln, log1p, log2, log10, rough_log2
+from rxnc.compiler.codegen.maths.powers import constant_power, power, rough_pow
+
+__all__ = [
+    "FUNCTIONS", "constant_power", "exp", "expm1", "ln", "log1p", "log2", "log10", "power",
+    "rough_exp2", "rough_log2", "rough_pow",
+]  # fmt: skip
+
+FUNCTIONS: dict[str, Callable[..., Value]] = {
+    "exp": exp,
+    "expm1": expm1,
+    "ln": ln,
+    "log1p": log1p,
+    "log2": log2,
+    "log10": log10,
+    "pow": power,
+    "sqrt": sqrt,
+    "abs": abs,
+    "floor": floor,
+    "ceil": ceil,
+    "min": lambda a, b: select((a < b) | a.is_nan(), a, b),
+    "max": lambda a, b: select((a > b) | a.is_nan(), a, b),
+}
