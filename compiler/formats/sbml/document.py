@@ -1,0 +1,172 @@
+"""Opening an SBML file with libsbml: its errors, its packages, and flattening."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+from xml.parsers import expat
+
+from rxnc.compiler.diagnostics import Diagnostic, Source, SourceError, Span, error
+from rxnc.compiler.extras import require
+
+libsbml = require("libsbml", extra="sbml")
+
+# libsbml recurses on elements, and overflows the native stack some thousands deep.
+MAX_DEPTH = 1000
+_MAX_ERRORS = 10
+_PACKAGE = re.compile(r"http://www\.sbml\.org/sbml/level3/version\d+/(\w+)/version\d+")
+_DRAWING_PACKAGES = {"layout", "render", "groups"}
+_ACCEPTED_PACKAGES = _DRAWING_PACKAGES | {"comp", "l3v2extendedmath"}
+# Faults in the XML declaration, annotations and notes, which carry no mathematics.
+_HARMLESS_ERRORS = {1002, 1003, 10101, *range(10401, 10405), *range(10801, 10806)}
+_CHECKS_OF_STYLE = (
+    libsbml.LIBSBML_CAT_UNITS_CONSISTENCY,
+    libsbml.LIBSBML_CAT_SBO_CONSISTENCY,
+    libsbml.LIBSBML_CAT_MODELING_PRACTICE,
+)
+
+
+@dataclass
+class Document:
+    """A file that libsbml has read. Its elements live only as long as `handle`."""
+
+    path: Path
+    source: Source
+    handle: Any
+    external_files: tuple[Path, ...] = ()
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *(match.end() for match in re.finditer("\n", self.source.text))]
+
+    def span(self, element: Any) -> Span | None:
+        """The line where an element or an error lies."""
+        line, starts = element.getLine(), self._line_starts
+        # A flattened element does not say which file it came from.
+        if self.external_files or not 1 <= line <= len(starts):
+            return None
+        start = starts[line - 1]
+        end = starts[line] - 1 if line < len(starts) else len(self.source.text)
+        tag = self.source.text.find("<", start, end)
+        return Span(self.source, max(tag, start), end)
+
+    def faults(self) -> list[Diagnostic]:
+        logged = map(self.handle.getError, range(self.handle.getNumErrors()))
+        return [
+            Diagnostic(f"invalid SBML: {_reason(fault)}", self.span(fault))
+            for fault in logged
+            if fault.getSeverity() >= libsbml.LIBSBML_SEV_ERROR
+            and fault.getErrorId() not in _HARMLESS_ERRORS
+            and fault.getPackage() not in _DRAWING_PACKAGES
+        ][:_MAX_ERRORS]
+
+    def validate(self) -> list[Diagnostic]:
+        """libsbml's full check, which costs more than the whole import."""
+        self.handle.checkConsistency()
+        return self.faults()
+
+
+def open_document(path: Path) -> Document:
+    """The file as one flat model of core SBML."""
+    document = _read(path)
+    if document.handle.getModel() is None:
+        raise error(f"{path} holds no SBML model")
+    if document.handle.isPackageEnabled("comp"):
+        document.external_files = _external_files(document)
+        _flatten(document)
+    return document
+
+
+def _read(path: Path) -> Document:
+    data = path.read_bytes()
+    source = Source(str(path), data.decode("utf-8-sig", errors="replace"))
+    _screen(data, source)
+    document = Document(path, source, libsbml.readSBMLFromFile(str(path.absolute())))
+    if faults := document.faults():
+        raise SourceError(*faults)
+    for category in _CHECKS_OF_STYLE:
+        document.handle.setConsistencyChecks(category, False)
+    return document
+
+
+def _screen(data: bytes, source: Source) -> None:
+    """Refuse what libsbml would ignore or crash on: other packages, and deep nesting."""
+    parser = expat.ParserCreate(namespace_separator=" ")
+    depth = 0
+
+    def refuse(message: str, hint: str | None = None) -> SourceError:
+        start = len(data[: parser.CurrentByteIndex].decode("utf-8-sig", errors="replace"))
+        return error(message, Span(source, start, start + 1), hint)
+
+    def declare(prefix: str | None, uri: str | None) -> None:
+        package = _PACKAGE.fullmatch(uri or "")
+        if package and package[1] not in _ACCEPTED_PACKAGES:
+            raise refuse(
+                f"the SBML package `{package[1]}` is not supported",
+                "core SBML and the packages comp, layout, render and groups can be read",
+            )
+
+    def enter(name: str, attributes: dict[str, str]) -> None:
+        nonlocal depth
+        depth += 1
+        if depth == 1 and name.rpartition(" ")[2] != "sbml":
+            raise refuse("this is XML but not SBML: its outermost element is not <sbml>")
+        if depth > MAX_DEPTH:
+            raise refuse(f"elements are nested more than {MAX_DEPTH} deep")
+
+    def leave(name: str) -> None:
+        nonlocal depth
+        depth -= 1
+
+    parser.StartNamespaceDeclHandler = declare
+    parser.StartElementHandler, parser.EndElementHandler = enter, leave
+    try:
+        parser.Parse(data, True)
+    except (expat.ExpatError, LookupError, ValueError) as fault:
+        raise refuse(f"invalid SBML: the XML is not well formed: {fault}") from None
+
+
+def _reason(fault: Any) -> str:
+    """libsbml gives the rule, a reference to the specification, and then the case in hand."""
+    lines = fault.getMessage().strip().splitlines()
+    text = " ".join(line.strip() for line in lines if not line.startswith("Reference:"))
+    return f"{text} (libsbml error {fault.getErrorId()})"
+
+
+def _external_files(root: Document) -> tuple[Path, ...]:
+    """The files that comp refers to, directly or not. Each is local, and has been screened."""
+    found = {root.path.resolve(): root}
+    pending = [root]
+    while pending:
+        document = pending.pop()
+        comp = document.handle.getPlugin("comp")
+        for external in comp.getListOfExternalModelDefinitions() if comp else ():
+            address = urlsplit(external.getSource())
+            if address.scheme not in ("", "file") or address.netloc:
+                raise error(
+                    f"the external model `{external.getSource()}` is not a local file",
+                    document.span(external),
+                    "save a copy beside this file, and put its name in comp:source",
+                )
+            path = (document.path.parent / unquote(address.path)).resolve()
+            if not path.is_file():
+                raise error(f"the external model {path} does not exist", document.span(external))
+            if path not in found:
+                found[path] = _read(path)
+                pending.append(found[path])
+    return tuple(found)[1:]
+
+
+def _flatten(document: Document) -> None:
+    options = libsbml.ConversionProperties()
+    options.addOption("flatten comp", True)
+    options.addOption("stripPackages", ",".join(sorted(_DRAWING_PACKAGES)))
+    if document.handle.convert(options) != libsbml.LIBSBML_OPERATION_SUCCESS:
+        raise SourceError(
+            Diagnostic(f"the comp submodels of {document.path} cannot be flattened"),
+            *document.faults(),
+        )

@@ -1,0 +1,45 @@
+"""Replacing names by what they stand for, before lowering."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from graphlib import CycleError, TopologicalSorter
+
+from rxnc.compiler.diagnostics import error
+from rxnc.compiler.ir.expr import Expr, find, fold, symbol
+
+
+def names_in(*roots: Expr) -> list[str]:
+    return [node.value for node in find("symbol", *roots)]
+
+
+def fresh_name(wanted: str, taken: set[str]) -> str:
+    """`wanted`, with underscores added until it is not in `taken`, which it then joins."""
+    while wanted in taken:
+        wanted += "_"
+    taken.add(wanted)
+    return wanted
+
+
+def dependency_order(definitions: Mapping[str, Expr]) -> list[str]:
+    """The names, each after those that its definition mentions."""
+    graph = {
+        name: [other for other in names_in(value) if other in definitions]
+        for name, value in definitions.items()
+    }
+    try:
+        return list(TopologicalSorter(graph).static_order())
+    except CycleError as cycle:
+        raise error(f"`{cycle.args[1][0]}` is defined in terms of itself") from None
+
+
+class Inliner:
+    """Call it on an expression to have that with none of the defined names left in it."""
+
+    def __init__(self, definitions: Mapping[str, Expr]) -> None:
+        self._known: dict[Expr, Expr] = {}
+        for name in dependency_order(definitions):
+            self._known[symbol(name)] = self(definitions[name])
+
+    def __call__(self, expr: Expr) -> Expr:
+        return fold(expr, Expr.with_args, self._known)
