@@ -40,6 +40,13 @@ class Region:
     is_open: bool = True
 
 
+def _reveal(regions: list[Region], instead_of: list[Region]) -> None:
+    for region in instead_of:
+        region.is_open = False
+    for region in regions:
+        region.is_open = True
+
+
 class Loop:
     def __init__(self, code: Code, after: Any) -> None:
         self._code, self._after = code, after
@@ -266,13 +273,9 @@ class Code:
         """Writes with another builder, in sight of only the given regions' values."""
         outer_builder, outer = self.ir, self._regions
         self.ir, self._regions = builder, [*regions, Region()]
-        for hidden, shown in ((outer, self._regions), (self._regions, outer)):
-            for region in hidden:
-                region.is_open = False
-            for region in shown:
-                region.is_open = True
-            if hidden is outer:
-                yield
+        _reveal(self._regions, instead_of=outer)
+        yield
+        _reveal(outer, instead_of=self._regions)
         self.ir, self._regions = outer_builder, outer
 
     def leave(self, result: int) -> None:
@@ -319,6 +322,7 @@ class Code:
         types = [x.type for x in passed]
         # The result's type is known only afterwards, so the body is written in a draft.
         draft = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), types), "draft")
+        draft.parent = self.module
         received = iter(draft.args[self._pointers :])
 
         def receive(x: Any) -> Any:

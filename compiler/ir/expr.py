@@ -151,8 +151,6 @@ def as_number(x: Expr | float) -> Expr:
 
 def as_condition(x: Expr | float) -> Expr:
     """A number holds unless it is 0."""
-    if isinstance(x, Expr) and x.op == "select" and x.args[1:] == (ONE, ZERO):
-        return x.args[0]
     return x if isinstance(x, Expr) and x.is_boolean else make("ne", x, ZERO)
 
 
@@ -182,6 +180,13 @@ def _simplified(op: str, args: tuple[Expr, ...]) -> Expr | None:
     if op == "sub" and args[0] is ZERO:
         return -args[1]
     if op in ("neg", "not") and args[0].op == op:
+        return args[0].args[0]
+    if (
+        op == "ne"
+        and args[1] is ZERO
+        and args[0].op == "select"
+        and args[0].args[1:] == (ONE, ZERO)
+    ):
         return args[0].args[0]
     if op == "select" and (args[0] is TRUE or args[1] is args[2]):
         return args[1]

@@ -53,6 +53,10 @@ class Definition:
     body: Expr
     is_property: bool = False
     span: Span | None = None
+    bracketed: int = 0
+    """How many leading arguments are written in square brackets, as in `period[a, b](x)`."""
+    conditions: frozenset[int] = frozenset()
+    """The positions of the arguments that the body uses as conditions."""
 
 
 @dataclass(frozen=True)
