@@ -73,7 +73,7 @@ class Call(ctypes.Structure):
         ("first_run", ctypes.c_int64),
         ("runs", ctypes.c_int64),
         # One int64, at first 0: how many runs are claimed. A thread claims `grain` at a time.
-        ("cursor", ctypes.POINTER(ctypes.c_int64)),
+        ("cursor", ctypes.c_void_p),
         ("grain", ctypes.c_int64),
         # Blocks of steps that one `advance` may take before it yields.
         ("budget", ctypes.c_int64),
@@ -82,17 +82,17 @@ class Call(ctypes.Structure):
         ("capacity", ctypes.c_int64),
         # [rows][inputs]. Run r reads row r / runs_per_row and has random address r % runs_per_row,
         # so rows share their random numbers. NaN leaves an input to its declared formula.
-        ("inputs", ctypes.POINTER(ctypes.c_double)),
+        ("inputs", ctypes.c_void_p),
         ("runs_per_row", ctypes.c_int64),
         # One for each of `Manifest.settings`.
-        ("settings", ctypes.POINTER(ctypes.c_double)),
+        ("settings", ctypes.c_void_p),
         # Output times, in rising order.
-        ("times", ctypes.POINTER(ctypes.c_double)),
+        ("times", ctypes.c_void_p),
         ("points", ctypes.c_int64),
-        # Results: [runs] of OUTCOME, [runs][values], and [runs][points][recorded].
-        ("outcomes", ctypes.POINTER(ctypes.c_int64)),
-        ("values", ctypes.POINTER(ctypes.c_double)),
-        ("samples", ctypes.POINTER(ctypes.c_double)),
+        # Results: [runs] of OUTCOME, and the reals [runs][values] and [runs][points][recorded].
+        ("outcomes", ctypes.c_void_p),
+        ("values", ctypes.c_void_p),
+        ("samples", ctypes.c_void_p),
     )
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
 
-from rxnc.compiler.codegen.lanes import INT, MASK, SCALAR_TYPES, Kind, Operand, Value, select
+from rxnc.compiler.codegen.lanes import INT, MASK, REAL, SCALAR_TYPES, Kind, Operand, Value, select
 
 if TYPE_CHECKING:
     from rxnc.compiler.codegen.code import Code
@@ -64,7 +64,7 @@ class Array:
 
     @property
     def _element(self) -> Any:
-        return SCALAR_TYPES[self.kind] if self.bits == 64 else ir.IntType(self.bits)
+        return SCALAR_TYPES[REAL] if self.kind is REAL else ir.IntType(self.bits)
 
     def _address(self, index: Operand) -> Any:
         offset = self.code.uniform(INT, index * self.stride if self.stride != 1 else index)

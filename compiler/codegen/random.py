@@ -84,7 +84,7 @@ class Generator:
         return ((self.bits(where) >> 12) | _bits(1.0)).from_bits() - (1 - 2**-53)
 
     def exponential(self, rate: Operand = 1.0, where: Value | None = None) -> Value:
-        """Infinite at rate 0. The logarithm is right to 1e-13, and shares the one division."""
+        """Infinite at rate 0. The logarithm is right to 4e-13, and shares the one division."""
         u = self.uniform(where).bits()
         # u = 2^exponent * (1 + f). The biased exponent becomes a real by way of its bits.
         shifted = u + (_bits(1.0) - _bits(math.sqrt(0.5)))

@@ -1,0 +1,1 @@
+"""A module for each engine of the language, with the function `choose`."""

@@ -1,0 +1,108 @@
+"""Gillespie's direct method, unrolled: every propensity afresh, and the choice made by masks."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+from rxnc.compiler.codegen.lanes import Value, minimum, select
+from rxnc.compiler.ir.system import Channel
+from rxnc.compiler.kernels.contracts import Engine, Jump, Segment
+from rxnc.compiler.kernels.run import Run
+from rxnc.compiler.kernels.state import State
+
+_MAX_IN_REGISTERS = 64
+BAD_PROPENSITY = (
+    "the propensity of `{culprit}` is negative, infinite or not a number at time {time}"
+)
+NEGATIVE_COUNT = (
+    "`{culprit}` fired at time {time} without the molecules that it takes; "
+    "its rate law must be 0 when a reactant runs out"
+)
+
+
+def may_overdraw(channel: Channel) -> list[tuple[int, float]]:
+    """The (component, molecules taken) that mass action does not already keep from running out."""
+    orders = dict(channel.reactants)
+    return [(i, -change.value) for i, change in channel.changes if -change.value > orders.get(i, 0)]
+
+
+def check_rate_constants(run: Run) -> None:
+    """A rate that is constant needs checking only once."""
+    fixed = [channel for channel in run.system.channels if not channel.rate.varies]
+    first_users = {channel.rate: channel.name for channel in reversed(fixed)}
+    rates = run.constants.table(list(first_users))
+
+    def check(lanes: Value) -> None:
+        with run.code.range(len(first_users)) as i:
+            is_bad = lanes & ~((rates[i] >= 0) & (rates[i] < math.inf))
+            run.fail(is_bad, BAD_PROPENSITY, list(first_users.values()), i)
+
+    run.constants.on_setup(check)
+
+
+class DirectMethod(Engine):
+    """For propensities that change only when the state jumps."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.state = State(run, in_registers=len(self.system.components) <= _MAX_IN_REGISTERS)
+        self._channels = self.system.channels
+        self._names = [channel.name for channel in self._channels]
+        self.is_random = bool(self._channels)
+        check_rate_constants(run)
+
+    def propose(self, lanes: Value, limit: Value) -> Segment:
+        run, point = self.run, self.run.now()
+        propensities = [point(self.system.propensity(channel)) for channel in self._channels]
+        self._sums = list(itertools.accumulate(propensities or [self.code.constant(0.0)]))
+        self._check(lanes, propensities)
+        # A total of -0.0, as from 0 * (0 - 1), would put the next firing infinitely long ago.
+        self._firing_time = point.time + run.generator.exponential(abs(self._sums[-1]))
+        end = minimum(self._firing_time, limit)
+        return Segment(run, lanes, point.time, end, lambda i: [self.state[i]])
+
+    def _check(self, lanes: Value, propensities: list[Value]) -> None:
+        laws = [a for a, c in zip(propensities, self._channels, strict=True) if c.rate.varies]
+        is_sound = reduce(lambda ok, a: ok & (a >= 0), laws, self._sums[-1] < math.inf)
+        with self.code.when(lanes & ~is_sound, rare=True):
+            culprit = self.code.constant(0)
+            for j, a in reversed(list(enumerate(propensities))):
+                culprit = select((a >= 0) & (self._sums[j] < math.inf), culprit, j)
+            self.run.fail(lanes & ~is_sound, BAD_PROPENSITY, self._names, culprit)
+
+    def commit(self, segment: Segment) -> None:
+        run = self.run
+        fires = segment.live & (segment.end == self._firing_time)
+        position = run.generator.uniform() * self._sums[-1]
+        below = [position < partial for partial in self._sums]
+        # The position is always below the total, and never chooses a channel that adds nothing.
+        chosen = [fires & below[0]] + [fires & b & ~a for a, b in itertools.pairwise(below)]
+        chosen = chosen[: len(self._channels)]
+        self._check_overdrafts(chosen)
+        for is_chosen, channel in zip(chosen, self._channels, strict=True):
+            for index, change in channel.changes:
+                self.state.set(index, self.state[index] + change.value, where=is_chosen)
+        run.events.add(1, where=fires)
+
+        def firings(channels: Sequence[int]) -> Value:
+            never = self.code.constant(False)
+            return reduce(Value.__or__, (chosen[j] for j in channels), never).to_real()
+
+        run.announce(Jump(fires, firings))
+
+    def _check_overdrafts(self, chosen: list[Value]) -> None:
+        overdrafts = [
+            (j, chosen[j] & (self.state[index] < taken))
+            for j, channel in enumerate(self._channels)
+            for index, taken in may_overdraw(channel)
+        ]
+        if overdrafts:
+            overdrawn = reduce(Value.__or__, (mask for _, mask in overdrafts))
+            with self.code.when(overdrawn, rare=True):
+                culprit = self.code.constant(0)
+                for j, mask in overdrafts:
+                    culprit = select(mask, j, culprit)
+                self.run.fail(overdrawn, NEGATIVE_COUNT, self._names, culprit)

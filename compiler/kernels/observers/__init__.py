@@ -1,0 +1,1 @@
+"""What watches a run: the recorder, monitors and path quantities."""

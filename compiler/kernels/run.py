@@ -1,0 +1,151 @@
+"""What every part of a kernel shares: the call, each lane's record, and how a run ends."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Sequence
+
+from rxnc.compiler.codegen import random
+from rxnc.compiler.codegen.code import Code
+from rxnc.compiler.codegen.lanes import INT, MASK, REAL, Kind, Operand, Value
+from rxnc.compiler.codegen.memory import Array, Variable
+from rxnc.compiler.ir.expr import Expr
+from rxnc.compiler.ir.system import System
+from rxnc.compiler.kernels.constants import Constants
+from rxnc.compiler.kernels.contracts import Engine, Jump, Observer
+from rxnc.compiler.kernels.point import Point
+from rxnc.compiler.kernels.request import Request
+from rxnc.runtime.abi import OUTCOME, Call, Fault, Status
+
+_CALL_FIELDS = [name for name, *_ in Call._fields_]
+OUTCOME_FIELDS = list(OUTCOME.names or ())
+
+
+class Run:
+    """The runs in a kernel's lanes.
+
+    Whatever outlives a step is in the workspace, as `[word][lane]`, so that one lane's column is
+    its run's whole record, with no pointers. Arrays, constants, settings and call fields can be
+    used in subroutines; variables, and so `time` and `fail`, cannot.
+    """
+
+    engine: Engine
+    horizon: Expr
+    """When the formulas are decided at the latest. Output times may run past it."""
+
+    def __init__(self, code: Code, request: Request, system: System) -> None:
+        self.code, self.request, self.system = code, request, system
+        self.faults: dict[Fault, int] = {}
+        self.settings: dict[str, float] = {}
+        self.observers: list[Observer] = []
+        self.handlers: dict[str, Callable[[Point, Expr], Value]] = {}
+        self.record = Array(code, REAL, code.pointer(1, REAL).base, True, code.lanes)
+        self.record_words = self.buffer_words = 0
+        self._variables: list[tuple[Variable, Array]] = []
+
+        # Words that belong to the workspace or to the lane, not to the run that is in it.
+        self.header = self.array(3, INT).lane(0)
+        self.occupied = self.variable(MASK)
+        self.index = self.array(1, INT)
+        """The run's place in the call's result arrays."""
+        self.row = self.array(1, INT)
+        """One more than the row that `constants` were set up for, or 0."""
+        self.key = self.array(1, INT)
+        self.outcome = self.array(len(OUTCOME_FIELDS), INT)
+        self.active = self.variable(MASK)
+        self.generator = random.Generator([self.variable(INT) for _ in range(random.WORDS)])
+        self.first_path_word = self.record_words
+        """A copy of the record from this word on, buffers included, continues the same path."""
+
+        self.time = self.variable(REAL)
+        self.steps = self.variable(INT)
+        self.events = self.variable(INT)
+        """Reactions fired, as the engine counts them."""
+        self.constants = Constants(self, request.inputs)
+
+    # The call
+
+    def argument(self, name: str) -> Value:
+        return self.code.pointer(0, INT)[_CALL_FIELDS.index(name)]
+
+    def argument_array(self, name: str, kind: Kind = REAL) -> Array:
+        return self.code.pointer(0, INT).pointed(_CALL_FIELDS.index(name), kind)
+
+    def setting(self, name: str, default: float) -> Value:
+        """A numeric option of the experiment. A default of NaN leaves the choice to the kernel."""
+        self.settings.setdefault(name, default)
+        return self.argument_array("settings")[list(self.settings).index(name)]
+
+    def address(self, purpose: str) -> Value:
+        """The key of a further random stream of this run."""
+        return random.address(self.key[0], zlib.crc32(purpose.encode()))
+
+    # The record
+
+    def array(self, length: int, kind: Kind = REAL) -> Array:
+        """A new run finds here what the lane's last run left."""
+        start, self.record_words = self.record_words, self.record_words + length
+        return self.record.view(kind) + start
+
+    def buffer(self, width: int, kind: Kind = REAL) -> Array:
+        """`width` words for each of `argument("capacity")` entries. See `overflow`."""
+        offset, self.buffer_words = self.buffer_words, self.buffer_words + width
+
+        def base() -> object:
+            return (self.record + (self.header[0] + self.argument("capacity") * offset)).base()
+
+        return Array(self.code, kind, base, True, self.code.lanes)
+
+    def variable(self, kind: Kind = REAL) -> Variable:
+        """Like a word of `array`, but held in a register while the kernel runs."""
+        variable = Variable(self.code, kind, varying=True)
+        self._variables.append((variable, self.array(1, kind)))
+        return variable
+
+    def load_variables(self) -> None:
+        """Both this and `store_variables` belong in `Code.later` blocks."""
+        self.header[0] = self.record_words
+        for variable, word in self._variables:
+            variable.set(word[0])
+
+    def store_variables(self) -> None:
+        for variable, word in self._variables:
+            word[0] = variable.value
+
+    # The path
+
+    def now(self, known: dict[Expr, Value] | None = None) -> Point:
+        """The current time and state. Make a new one after either changes."""
+        return Point(self, self.time.value, self.engine.state.__getitem__, known)
+
+    def announce(self, jump: Jump) -> None:
+        for observer in self.observers:
+            observer.jump(jump)
+
+    # Endings
+
+    def fail(
+        self,
+        lanes: Value,
+        message: str,
+        culprits: Sequence[str] = (),
+        culprit: Operand = 0,
+        *,
+        is_input: bool = False,
+        status: Status = Status.FAILED,
+    ) -> None:
+        """Ends the runs in `lanes` at the current time. See `abi.Fault` for the message."""
+        fault = self.faults.setdefault(Fault(message, tuple(culprits), is_input), len(self.faults))
+        with self.code.when(lanes, rare=True):
+            first = lanes & (self.outcome[OUTCOME_FIELDS.index("status")] == int(Status.RUNNING))
+            fields = {"status": int(status), "fault": fault, "culprit": culprit}
+            for name, value in (*fields.items(), ("time", self.time.value.bits())):
+                self.outcome.set(OUTCOME_FIELDS.index(name), value, where=first)
+            self.active.set(self.active.value & ~lanes)
+
+    def overflow(self, lanes: Value, message: str) -> None:
+        """A buffer is full, so the runs are done again with more room. Write nothing past it.
+
+        The user sees the message only if the room that it takes is past all reason.
+        """
+        self.fail(lanes, message, status=Status.NEEDS_MEMORY)

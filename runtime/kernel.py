@@ -1,0 +1,139 @@
+"""A loaded kernel, and one call of it."""
+
+from __future__ import annotations
+
+import ctypes
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rxnc.runtime.abi import ENTRY, OUTCOME, VERSION, Call, KernelImage, Progress, Status
+from rxnc.runtime.loading import load_function
+
+Reals = NDArray[np.float64]
+_ALIGNMENT_WORDS = 8
+
+
+class KernelProvider(Protocol):
+    def __call__(self, request: Any, /) -> KernelImage:
+        """The kernel for a request, which is the provider's own picklable description of it."""
+
+
+class Kernel:
+    def __init__(self, image: KernelImage) -> None:
+        self.image, self.manifest = image, image.manifest
+        self.advance = load_function(image.object_code, ENTRY, pointers=2)
+        # Learnt from earlier calls. Neither affects a result.
+        self.capacity = 256
+        self.seconds_per_block = 0.0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kernel, (self.image,)
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that decides what a kernel's runs give, apart from their numbers. See `abi.Call`."""
+
+    inputs: Reals
+    settings: Reals
+    times: Reals
+    seed: int
+    max_steps: int
+    stream: int = 0
+    runs_per_row: int = 2**62
+
+
+class Batch(NamedTuple):
+    """Consecutive runs. Values and samples mean nothing unless a run has finished."""
+
+    first: int
+    outcomes: NDArray[Any]
+    values: Reals
+    samples: Reals
+
+    @property
+    def size(self) -> int:
+        return len(self.outcomes)
+
+    @property
+    def finished(self) -> NDArray[np.bool_]:
+        return np.equal(self.outcomes["status"], int(Status.FINISHED))
+
+    def head(self, size: int) -> Batch:
+        return Batch(self.first, self.outcomes[:size], self.values[:size], self.samples[:size])
+
+
+def _address(array: NDArray[Any]) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+class Job:
+    """A call for some runs of a task, with the memory that it reads and writes."""
+
+    def __init__(self, kernel: Kernel, task: Task, first: int, runs: int, grain: int) -> None:
+        manifest = kernel.manifest
+        self.kernel, self.capacity = kernel, kernel.capacity
+        # The kernel trusts these shapes, so they are made right here.
+        inputs, settings, times = self._arguments = [
+            np.ascontiguousarray(x, np.float64) for x in (task.inputs, task.settings, task.times)
+        ]
+        rows = (first + runs - 1) // task.runs_per_row + 1
+        if (
+            inputs.shape[1:] != (manifest.inputs,)
+            or len(inputs) < rows
+            or settings.shape != (len(manifest.settings),)
+            or (manifest.recorded and not times.size)
+        ):
+            raise ValueError("the task does not fit the kernel")
+        self.batch = Batch(
+            first,
+            np.zeros(runs, OUTCOME),
+            np.empty((runs, manifest.values)),
+            np.empty((runs, times.size, manifest.recorded)),
+        )
+        self._cursor = ctypes.c_int64()
+        self._fields = {
+            "version": VERSION,
+            "seed": task.seed,
+            "stream": task.stream,
+            "first_run": first,
+            "runs": runs,
+            "cursor": ctypes.addressof(self._cursor),
+            "grain": grain,
+            "max_steps": task.max_steps,
+            "capacity": self.capacity,
+            "inputs": _address(inputs),
+            "runs_per_row": task.runs_per_row,
+            "settings": _address(settings),
+            "times": _address(times),
+            "points": times.size,
+            "outcomes": _address(self.batch.outcomes),
+            "values": _address(self.batch.values),
+            "samples": _address(self.batch.samples),
+        }
+
+    @property
+    def is_all_claimed(self) -> bool:
+        return self._cursor.value >= self.batch.size
+
+
+class Worker:
+    """One thread's share of a job."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        words = job.kernel.manifest.workspace_words(job.capacity)
+        self._workspace = np.zeros(words + _ALIGNMENT_WORDS)
+        start = _address(self._workspace)
+        self._aligned = start + -start % (8 * _ALIGNMENT_WORDS)
+        self._call = Call(**job._fields)
+
+    def advance(self, blocks: int) -> bool:
+        """Whether there is more to do."""
+        self._call.budget = blocks
+        progress = self._job.kernel.advance(ctypes.addressof(self._call), self._aligned)
+        assert progress != Progress.WRONG_VERSION
+        return progress == Progress.YIELDED

@@ -1,0 +1,128 @@
+"""The runs of a task, in index order: what every analysis reads.
+
+Run time is correlated with the verdict, so reading runs as they finish would bias whatever stops
+early. How they are cut into batches depends on timing, so no result may depend on it.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from rxnc.runtime.abi import ExperimentError, InputError, Manifest, RxnError, Status
+from rxnc.runtime.control import Control
+from rxnc.runtime.kernel import Batch, Job, Kernel, Task
+
+MAX_BUFFER_WORDS = 2**24
+_MAX_BATCH_RUNS = 2**17
+_MAX_BATCH_SAMPLES = 2**21
+_MAX_GRAIN = 32
+# An exploding model would take every run to the default step limit. After this many have, and if
+# they are this share of all, the answer is not going to improve.
+_HOPELESS_RUNS, _HOPELESS_SHARE = 16, 0.05
+
+
+def explain(manifest: Manifest, outcome: Any) -> RxnError:
+    """The error for a run that failed."""
+    fault = manifest.faults[outcome["fault"]]
+    message = fault.message.replace("{time}", f"{outcome['time']:.6g}")
+    if fault.culprits:
+        message = message.replace("{culprit}", fault.culprits[outcome["culprit"]])
+    return InputError(message) if fault.is_input else ExperimentError(message)
+
+
+class Runs:
+    """A failed run raises its error, unless `keeps_failures`.
+
+    `stopped` says why there are no more runs: "interrupted", "time limit" or, if `gives_up`,
+    "step limit". Runs that were cut short are in the last batch, unfinished.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        task: Task,
+        control: Control,
+        *,
+        gives_up: bool = False,
+        keeps_failures: bool = False,
+    ) -> None:
+        self.kernel, self.manifest = kernel, kernel.manifest
+        self.task, self.control = task, control
+        self.gives_up, self.keeps_failures = gives_up, keeps_failures
+        self.taken = 0
+        self.expected: int | None = None
+        """How many runs will be taken at most, for the progress bar."""
+        self.stopped: str | None = None
+        self._at_step_limit = 0
+        self._batch_runs = 64 * self.manifest.lanes * control.executor.workers
+
+    def take(self, count: int, multiple: int = 1) -> Iterator[Batch]:
+        """The next `count` runs, in batches of bounded memory. All but the last hold a multiple of
+        `multiple` runs, so that sums can be made in fixed blocks."""
+        goal = self.taken + count
+        samples = max(1, self.task.times.size * self.manifest.recorded)
+        while self.taken < goal and not self.stopped:
+            size = min(self._batch_runs, _MAX_BATCH_RUNS, _MAX_BATCH_SAMPLES // samples)
+            size = max(size - size % multiple, multiple)
+            began = time.monotonic()
+            batch = self._simulate(min(size, goal - self.taken))
+            if time.monotonic() - began < 1 and batch.size == size:
+                self._batch_runs = 8 * size
+            self.taken += batch.size
+            if batch.size:
+                yield batch
+
+    def _simulate(self, runs: int) -> Batch:
+        executor = self.control.executor
+        grain = min(max(runs // (16 * self.manifest.lanes * executor.workers), 1), _MAX_GRAIN)
+        while True:
+            job = Job(self.kernel, self.task, self.taken, runs, grain)
+            batch = job.batch
+            executor.run(job, lambda batch=batch: self._should_stop(batch))  # type: ignore[misc]
+            if batch.finished.all():
+                self.stopped = self.control.stop_reason
+                return batch
+            last = self._last_useful(batch)
+            if last is None:
+                self.stopped = self.control.stop_reason
+                waiting = np.flatnonzero(batch.outcomes["status"] == int(Status.NOT_STARTED))
+                batch = batch.head(waiting[0]) if waiting.size else batch
+            elif (outcome := batch.outcomes[last])["status"] == Status.STEP_LIMIT:
+                self.stopped, batch = "step limit", batch.head(last + 1)
+            elif outcome["status"] == Status.NEEDS_MEMORY and self._may_grow(job.capacity):
+                self.kernel.capacity = 4 * job.capacity
+                continue
+            else:
+                raise explain(self.manifest, outcome)
+            self._at_step_limit += int((batch.outcomes["status"] == int(Status.STEP_LIMIT)).sum())
+            return batch
+
+    def _may_grow(self, capacity: int) -> bool:
+        return 4 * capacity * self.manifest.buffer_words <= MAX_BUFFER_WORDS
+
+    def _last_useful(self, batch: Batch) -> int | None:
+        """The first run that ends the batch, if all runs before it have ended."""
+        status = batch.outcomes["status"].copy()
+        if status.max() <= Status.FINISHED:
+            return None
+        ends = status == int(Status.NEEDS_MEMORY)
+        if not self.keeps_failures:
+            ends |= status == int(Status.FAILED)
+        if self.gives_up:
+            at_limit = status == int(Status.STEP_LIMIT)
+            total = self._at_step_limit + np.cumsum(at_limit)
+            share = total / np.arange(batch.first + 1, batch.first + batch.size + 1)
+            ends |= at_limit & (total >= _HOPELESS_RUNS) & (share >= _HOPELESS_SHARE)
+        last = int(ends.argmax())
+        is_decided = status[: last + 1].min() >= Status.FINISHED or self.control.stop_reason
+        return last if ends[last] and is_decided else None
+
+    def _should_stop(self, batch: Batch) -> bool:
+        if self.control.on_progress:
+            done = int((batch.outcomes["status"] >= int(Status.FINISHED)).sum())
+            self.control.on_progress(batch.first + done, self.expected)
+        return bool(self.control.stop_reason) or self._last_useful(batch) is not None
