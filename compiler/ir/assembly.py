@@ -28,11 +28,25 @@ def default_engine(model: Model) -> str:
 
 
 def lowering_for(model: Model, engine: str) -> Lowering:
-    if model.constraints or any(reaction.is_fast for reaction in model.reactions):
-        from rxnc.compiler.ir.reduction import reduce
+    fast = next((reaction for reaction in model.reactions if reaction.is_fast), None)
+    if not (fast or model.constraints):
+        return Lowering(model, engine)
+    if fast and engine != "ode":
+        raise error(
+            f"`{describe(fast)}` is a fast reaction, which `{engine}` cannot keep at equilibrium",
+            fast.span,
+            "use `engine = ode`",
+        )
 
-        model = reduce(model)
-    return Lowering(model, engine)
+    from rxnc.compiler.ir.reduction import reduce
+    from rxnc.compiler.ir.reduction_fast import slow_part
+
+    lower = Lowering(reduce(model), engine)
+    # Setting a species of a fast reaction sets what it is before the first equilibrium.
+    for name in model.states:
+        if slow_part(name) in lower.slots:
+            lower.slots[name] = lower.slots[slow_part(name)]
+    return lower
 
 
 def assemble(lower: Lowering) -> System:
@@ -46,6 +60,7 @@ def assemble(lower: Lowering) -> System:
             lower(lower.flux_scale(name)) if declared.is_species else ONE,
         )
         for name, declared in model.states.items()
+        if name in lower.components
     )
     units = {name: lower.unit(name) for name in model.states}
     channels = tuple(c for reaction in model.reactions for c in _channels(lower, reaction, units))

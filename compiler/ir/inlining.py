@@ -7,10 +7,22 @@ from graphlib import CycleError, TopologicalSorter
 
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.expr import Expr, find, fold, symbol
+from rxnc.compiler.ir.model import Model
 
 
 def names_in(*roots: Expr) -> list[str]:
     return [node.value for node in find("symbol", *roots)]
+
+
+def declared_names(model: Model) -> set[str]:
+    labels = [x.label for x in model.reactions] + [x.label for x in model.events]
+    return {*model.parameters, *model.states, *model.lets, *filter(None, labels)}
+
+
+def formulas(model: Model) -> dict[str, Expr]:
+    """What the `let`s stand for, and the labels of reactions that have laws."""
+    laws = {r.label: r.rate for r in model.reactions if r.label and r.is_law}
+    return laws | {name: let.value for name, let in model.lets.items()}
 
 
 def fresh_name(wanted: str, taken: set[str]) -> str:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Generator
+from functools import cached_property
 from typing import NamedTuple
 
 from rxnc.compiler.diagnostics import error
@@ -41,7 +42,14 @@ class Lowering:
     def __init__(self, model: Model, engine: str) -> None:
         self.model, self.engine = model, engine
         self.holds_counts = engine != "ode"
-        self.components = {name: index for index, name in enumerate(model.states)}
+        assigned = {name for event in model.events for name, _ in event.assignments}
+        # A boundary species that nothing changes would only widen the state.
+        moving = [
+            name
+            for name, s in model.states.items()
+            if s.is_species or s.equation or name in assigned or name not in model.locations
+        ]
+        self.components = {name: index for index, name in enumerate(moving)}
         declared = {
             name: p.value if p.random is None else None for name, p in model.parameters.items()
         }
@@ -121,8 +129,10 @@ class Lowering:
         model = self.model
         if name in model.lets:
             return (yield _Task(model.lets[name].value, at_start))
-        if name in model.states and not at_start:
+        if name in self.components and not at_start:
             return state(self.components[name]) / (yield _Task(self.unit(name), False))
+        if name not in self.slots:
+            return (yield _Task(self._net_flux(name), at_start))
         given = make("input", value=self.slots[name])
         if name in model.states:
             declared = model.states[name].initial
@@ -171,14 +181,29 @@ class Lowering:
             return total(amount for species, amount in side if species == name)
 
         changes = ((count(r.products) - count(r.reactants), r) for r in self.model.reactions)
-        flow = total(change * self._flux(r) for change, r in changes if change is not ZERO)
+        flow = total(change * self.flux(r) for change, r in changes if change is not ZERO)
         return flow * self.flux_scale(name)
 
     def flux_scale(self, name: str) -> Expr:
         """What the state holds for each unit that reactions move."""
         return ONE if self.holds_counts or self.unit(name) is not ONE else 1 / self.volume(name)
 
-    def _flux(self, reaction: Reaction) -> Expr:
+    @cached_property
+    def _labelled(self) -> dict[str | None, list[Reaction]]:
+        directions: dict[str | None, list[Reaction]] = {}
+        for reaction in self.model.reactions:
+            directions.setdefault(reaction.label, []).append(reaction)
+        return directions
+
+    def _net_flux(self, label: str) -> Expr:
+        """What a reaction's label means in an expression."""
+        if label not in self._labelled:
+            raise error(f"`{label}` has no value")
+        forward, *backward = map(self.flux, self._labelled[label])
+        return forward - total(backward)
+
+    def flux(self, reaction: Reaction) -> Expr:
+        """The deterministic rate, in amount per time."""
         flux = reaction.rate
         if not reaction.is_law:
             flux *= self.mass_action_volume(reaction)

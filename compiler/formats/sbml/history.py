@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from rxnc.compiler.ir.calculus import directional
 from rxnc.compiler.ir.expr import ONE, TIME, Expr, find, fold, make, substitute, symbol
-from rxnc.compiler.ir.inlining import dependency_order
+from rxnc.compiler.ir.inlining import dependency_order, formulas
 from rxnc.compiler.ir.model import Model
 from rxnc.compiler.ir.rewriting import map_expressions
 
@@ -17,8 +17,7 @@ def with_history(model: Model) -> Model:
     """The model with each `delay` whose past is not constant spelt out for early times."""
     initials = {name: p.value for name, p in model.parameters.items()}
     initials |= {name: s.initial for name, s in model.states.items()}
-    formulas = {name: let.value for name, let in model.lets.items()}
-    formulas |= {r.label: r.rate for r in model.reactions if r.label}
+    rules = formulas(model)
 
     # Each expression at a negative `TIME`, where a name that is left stands for its initial value.
     early: dict[Expr, Expr] = {}
@@ -30,10 +29,10 @@ def with_history(model: Model) -> Model:
             return substitute(args[0], {TIME: TIME - args[1]})
         return node.with_args(args)
 
-    definitions = initials | formulas
+    definitions = initials | rules
     for name in dependency_order(definitions):
         value = fold(definitions[name], before_start, early)
-        if "time" in value.varies or (name in formulas and value is not formulas[name]):
+        if "time" in value.varies or (name in rules and value is not rules[name]):
             early[symbol(name)] = value
 
     def spell_out(node: Expr, args: list[Expr]) -> Expr:

@@ -29,7 +29,8 @@ def match_rules(
         return q.jumps, q.initial is not None, q.kind != "species", q.is_boundary
 
     unknowns = _match(sorted(appears_in, key=reluctance), appears_in)
-    rivals = _match(sorted(list(appears_in)[::-1], key=reluctance), appears_in)
+    backwards = list(reversed(appears_in))
+    rivals = _match(sorted(backwards, key=reluctance), appears_in)
     for index, (_, span) in enumerate(rules):
         if index not in unknowns:
             raise error(
