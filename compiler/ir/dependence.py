@@ -1,0 +1,128 @@
+"""What an expression of a model depends on, seen through the model's names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from enum import IntFlag, auto
+from functools import reduce
+from operator import or_
+from typing import TypeVar
+
+from rxnc.compiler.ir.expr import Expr, constant
+from rxnc.compiler.ir.model import Let, Parameter, State
+from rxnc.compiler.ir.operators import QUANTITIES, TEMPORAL
+
+T = TypeVar("T")
+
+
+class Uses(IntFlag):
+    NOTHING = 0
+    RANDOM = auto()
+    """A `random` parameter."""
+    STATE = auto()
+    TIME = auto()
+    HISTORY = auto()
+    """`delay(x, tau)` or `d(x)`."""
+    NOISE = auto()
+    DRAW = auto()
+    FORMULA = auto()
+    QUANTITY = auto()
+
+    CHANGE = STATE | TIME | HISTORY
+    PATH = FORMULA | QUANTITY
+
+
+USES = {
+    "time": Uses.TIME,
+    "delay": Uses.HISTORY,
+    "derivative": Uses.HISTORY,
+    "noise": Uses.NOISE,
+    "draw": Uses.DRAW,
+    "robustness": Uses.QUANTITY,
+    **dict.fromkeys(TEMPORAL, Uses.FORMULA),
+    **dict.fromkeys(QUANTITIES, Uses.QUANTITY),
+}
+
+
+def fold_through(
+    root: Expr,
+    parts: Callable[[Expr], Sequence[Expr]],
+    combine: Callable[[Expr, list[T]], T],
+    known: dict[Expr, T],
+) -> T:
+    """Like `expr.fold`, over the acyclic graph that `parts` gives."""
+    stack = [root]
+    while stack:
+        node = stack[-1]
+        if node in known:
+            stack.pop()
+        elif missing := [part for part in parts(node) if part not in known]:
+            stack += missing
+        else:
+            known[node] = combine(node, [known[part] for part in parts(node)])
+    return known[root]
+
+
+class Dependence:
+    """Answers are remembered, so a name must be in the mappings before it is asked about."""
+
+    def __init__(
+        self,
+        parameters: Mapping[str, Parameter],
+        states: Mapping[str, State],
+        lets: Mapping[str, Let],
+    ) -> None:
+        self._parameters, self._states, self._lets = parameters, states, lets
+        self._uses: dict[Expr, Uses] = {}
+        self._declared: dict[Expr, Expr] = {}
+        self._state_sets: dict[Expr, int] = {}
+        self._state_bits: dict[str, int] = {}
+
+    def uses(self, expr: Expr) -> Uses:
+        return fold_through(expr, self._constant_parts, self._combine_uses, self._uses)
+
+    def mentions(self, expr: Expr, state: str) -> bool:
+        """Whether `expr` reads the current value of `state`, itself or through `let`s."""
+        found = fold_through(expr, self._let_parts, self._combine_states, self._state_sets)
+        return state in self._state_bits and bool(found >> self._state_bits[state] & 1)
+
+    def as_declared(self, expr: Expr) -> Expr:
+        """`expr` at time 0 with declared values for all names: a constant, unless it is random."""
+        return fold_through(expr, self._initial_parts, self._combine_declared, self._declared)
+
+    def _let_parts(self, node: Expr) -> Sequence[Expr]:
+        if node.op == "symbol" and node.value in self._lets:
+            return [self._lets[node.value].value]
+        return node.args
+
+    def _constant_parts(self, node: Expr) -> Sequence[Expr]:
+        if node.op == "symbol" and node.value in self._parameters:
+            return [self._parameters[node.value].value]
+        return self._let_parts(node)
+
+    def _initial_parts(self, node: Expr) -> Sequence[Expr]:
+        if node.op == "symbol" and node.value in self._states:
+            return [self._states[node.value].initial]
+        if node.op == "symbol" and node.value in self._parameters:
+            parameter = self._parameters[node.value]
+            return [] if parameter.random else [parameter.value]
+        return self._let_parts(node)
+
+    def _combine_uses(self, node: Expr, parts: list[Uses]) -> Uses:
+        below = reduce(or_, parts, Uses.NOTHING)
+        if node.op != "symbol":
+            return below | USES.get(node.op, Uses.NOTHING)
+        if node.value in self._parameters:
+            return Uses.RANDOM if self._parameters[node.value].random else below & Uses.RANDOM
+        return Uses.STATE if node.value in self._states else below
+
+    def _combine_states(self, node: Expr, parts: list[int]) -> int:
+        # Bit sets, since a long chain of `let`s would make real sets quadratic.
+        if node.op == "symbol" and node.value in self._states:
+            return 1 << self._state_bits.setdefault(node.value, len(self._state_bits))
+        return reduce(or_, parts, 0)
+
+    def _combine_declared(self, node: Expr, parts: list[Expr]) -> Expr:
+        if node.op == "symbol":
+            return parts[0] if parts else node
+        return constant(0) if node.op == "time" else node.with_args(parts)

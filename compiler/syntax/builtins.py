@@ -1,0 +1,81 @@
+"""The functions and operators that the language itself defines."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import NamedTuple
+
+from rxnc.compiler.ir.distributions import FAMILIES
+from rxnc.compiler.ir.expr import FALSE, INFINITY, TRUE, Expr, constant, make
+from rxnc.compiler.ir.operators import FUNCTIONS
+
+
+class Builtin(NamedTuple):
+    build: Callable[..., Expr]
+    least: int
+    most: float
+
+
+def _log(x: Expr, base: Expr | None = None) -> Expr:
+    if base is None:
+        return make("ln", x)
+    if base.is_constant and base.value in (2, 10):
+        return make(f"log{base.value:g}", x)
+    return make("log2", x) / make("log2", base)
+
+
+def _round(x: Expr) -> Expr:
+    """Halves go away from zero. Adding 0.5 first would round 0.49999999999999994 up."""
+    size = make("abs", x)
+    whole = make("floor", size)
+    rounded = make("select", make("ge", size - whole, 0.5), whole + 1, whole)
+    return make("select", make("lt", x, 0), -rounded, rounded)
+
+
+def _sign(x: Expr) -> Expr:
+    return make("select", make("gt", x, 0), 1, make("select", make("lt", x, 0), -1, x))
+
+
+def _extreme(op: str, *operands: Expr) -> Expr:
+    return reduce(partial(make, op), operands)
+
+
+NUMERIC = {
+    **{
+        name: Builtin(partial(make, name), len(operator.takes), len(operator.takes))
+        for name, operator in FUNCTIONS.items()
+    },
+    "min": Builtin(partial(_extreme, "min"), 2, math.inf),
+    "max": Builtin(partial(_extreme, "max"), 2, math.inf),
+    "log": Builtin(_log, 1, 2),
+    "mod": Builtin(lambda x, m: x - m * make("floor", x / m), 2, 2),
+    "round": Builtin(_round, 1, 1),
+    "sign": Builtin(_sign, 1, 1),
+    "delay": Builtin(partial(make, "delay"), 2, 2),
+    "d": Builtin(partial(make, "derivative"), 1, 1),
+}
+
+WINDOWED = {
+    "F": "eventually",
+    "G": "always",
+    "eventually": "eventually",
+    "always": "always",
+    "at": "at",
+    "max": "maximum",
+    "min": "minimum",
+    "mean": "mean",
+    "integral": "integral",
+    "first": "first",
+    "rises": "rises",
+    "fired": "fired",
+}
+"""The operator that `name[a, b](x)` stands for. The printer uses the first spelling of each."""
+
+CONSTANTS = {"inf": INFINITY, "nan": constant(math.nan), "true": TRUE, "false": FALSE}
+"""A model may declare these names for itself."""
+
+DISTRIBUTIONS = frozenset({*FAMILIES, "truncated"})
+SPECIAL = frozenset({"noise", "amount", "concentration", "robustness", "initial"})
+NAMES = frozenset({*NUMERIC, *WINDOWED, *DISTRIBUTIONS, *SPECIAL, "law", "mass_action"})

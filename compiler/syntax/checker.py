@@ -1,0 +1,149 @@
+"""From statements to a `Program`: first the names, then the values, then all that uses them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+
+from rxnc.compiler.diagnostics import Span, did_you_mean
+from rxnc.compiler.ir.experiment import Experiment, Program
+from rxnc.compiler.ir.model import ENGINES, Model
+from rxnc.compiler.syntax import dynamics, values
+from rxnc.compiler.syntax.experiments import check_experiment
+from rxnc.compiler.syntax.expressions import Reader
+from rxnc.compiler.syntax.faults import Faults
+from rxnc.compiler.syntax.places import FIXED, Place
+from rxnc.compiler.syntax.scope import VALUES, Scope, with_article
+from rxnc.compiler.syntax.tree import Node
+
+_SIZE = Place("`size`", FIXED, "use numbers and parameters")
+
+
+def unlabelled(statement: Node) -> tuple[Node | None, Node]:
+    if statement.kind == "labelled":
+        return statement.children[0], statement.children[2]
+    return None, statement
+
+
+def check(base: Model, statements: list[Node], libraries: list[Model], folder: Path) -> Program:
+    """Add the statements to `base`. A library lends the definitions whose names are free."""
+    scope = Scope(base, Faults())
+    parts = [unlabelled(statement) for statement in statements]
+    declared = _declare_names(scope, parts)
+    for library in libraries:
+        for name, definition in library.definitions.items():
+            if scope.kind(name) is None:
+                scope.definitions[name] = definition
+    values.check_values(scope, declared)
+    _check_settings_are_single(scope, statements)
+    for label, statement in parts:
+        with scope.faults:
+            if statement.kind in _LABELLED:
+                _LABELLED[statement.kind](scope, statement, label.text if label else None)
+            elif statement.kind in _PLAIN:
+                _PLAIN[statement.kind](scope, statement)
+    experiments = _check_experiments(scope, parts, folder)
+    scope.faults.raise_any()
+    declares_nothing = len(experiments) == len(statements) and not libraries
+    return Program(base if declares_nothing else scope.model(), experiments)
+
+
+def _declare_names(
+    scope: Scope, parts: list[tuple[Node | None, Node]]
+) -> dict[str, values.Declared]:
+    declared = {}
+    for label, statement in parts:
+        if statement.kind in values.KINDS:
+            for item in values.declared_by(statement):
+                if _declare(scope, item.name, values.KINDS[statement.kind]):
+                    declared[item.name.text] = item
+        elif label is not None and statement.kind in _LABELLED:
+            _declare(scope, label, statement.kind)
+    return declared
+
+
+def _declare(scope: Scope, name: Node, kind: str) -> bool:
+    earlier = scope.declaration(name.text)
+    if earlier is not None and name.text in scope.definitions and is_from_library(earlier[1]):
+        del scope.definitions[name.text]
+    elif earlier is not None:
+        noun, span = earlier
+        hint = f"it is {with_article(noun)}" + (f", from {span}" if span else "")
+        if name.text not in scope.pending and noun in VALUES:
+            hint += "; `given` or `--set` changes a value"
+        scope.faults.add(name.error(f"`{name.text}` is already declared", hint))
+        return False
+    scope.pending[name.text] = kind, name.span
+    return True
+
+
+def library_name(module: str) -> str:
+    """What messages call the file of a standard library."""
+    return f"<stdlib>/{module}.rxn"
+
+
+def is_from_library(span: Span | None) -> bool:
+    return span is not None and span.source.name.startswith("<stdlib>/")
+
+
+def _check_settings_are_single(scope: Scope, statements: list[Node]) -> None:
+    """A file may replace the `size`, `engine` or `record` of one that it imports."""
+    seen: dict[tuple[str, str], Node] = {}
+    for statement in statements:
+        if statement.kind in ("size", "engine", "record"):
+            first = seen.setdefault((statement.kind, statement.source.name), statement)
+            if first is not statement:
+                hint = f"the first is at {first.span}"
+                scope.faults.add(statement.error(f"a file takes one `{statement.kind}`", hint))
+
+
+def _size(scope: Scope, statement: Node) -> None:
+    node, clause = statement.children
+    size = Reader(scope, _SIZE).number(node)
+    if size.is_constant and not 0 < size.value < float("inf"):
+        raise node.error(f"`size` must be positive and finite, not {size.value:g}")
+    option = dynamics.options_of(clause, ["round_counts"]).get("round_counts")
+    rounds = dynamics.flag(option) if option else scope.base.rounds_counts
+    scope.base = dataclasses.replace(scope.base, size=size, rounds_counts=rounds)
+
+
+def _engine(scope: Scope, statement: Node) -> None:
+    (name,) = statement.children
+    if name.text not in ENGINES:
+        hint = did_you_mean(name.text, ENGINES) or f"choose from {', '.join(ENGINES)}"
+        raise name.error(f"unknown engine `{name.text}`", hint)
+    scope.base = dataclasses.replace(scope.base, engine=name.text)
+
+
+def _record(scope: Scope, statement: Node) -> None:
+    for name in statement.children:
+        scope.require(name, VALUES, "only values can be recorded")
+    names = tuple(dict.fromkeys(name.text for name in statement.children))
+    scope.base = dataclasses.replace(scope.base, default_record=names)
+
+
+def _check_experiments(
+    scope: Scope, parts: list[tuple[Node | None, Node]], folder: Path
+) -> tuple[Experiment, ...]:
+    experiments = []
+    labels: dict[str, Node] = {}
+    for label, statement in parts:
+        if statement.kind == "experiment":
+            if label is not None and (first := labels.setdefault(label.text, label)) is not label:
+                message = f"two experiments are labelled `{label.text}`"
+                scope.faults.add(label.error(message, f"the first is at {first.span}"))
+            text = label.text if label else None
+            experiments.append(check_experiment(scope, statement, text, folder))
+    return tuple(experiments)
+
+
+_LABELLED = {"reaction": dynamics.check_reaction, "event": dynamics.check_event}
+_PLAIN: dict[str, Callable[[Scope, Node], None]] = {
+    "prior": values.check_prior,
+    "equation": dynamics.check_equation,
+    "constraint": dynamics.check_constraint,
+    "size": _size,
+    "engine": _engine,
+    "record": _record,
+}

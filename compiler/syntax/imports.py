@@ -1,0 +1,177 @@
+"""Following `import` statements."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+import rxnc.stdlib
+from rxnc.compiler.diagnostics import Source, SourceError, Span, did_you_mean, error
+from rxnc.compiler.ir.expr import ONE
+from rxnc.compiler.ir.model import Model
+from rxnc.compiler.syntax import limits
+from rxnc.compiler.syntax.checker import check, library_name, unlabelled
+from rxnc.compiler.syntax.faults import Faults
+from rxnc.compiler.syntax.parser import parse
+from rxnc.compiler.syntax.tree import Node
+
+_STDLIB = Path(rxnc.stdlib.__file__).parent
+
+
+def read_foreign(path: Path) -> Model | None:
+    """The model of an SBML or BioNetGen file, or None for any other suffix."""
+    if path.suffix.lower() in (".xml", ".sbml"):
+        from rxnc.compiler.formats.sbml import read_sbml
+
+        return read_sbml(path)
+    if path.suffix.lower() == ".net":
+        from rxnc.compiler.formats.net import read_net
+
+        return read_net(path)
+    return None
+
+
+def read_source(path: Path, span: Span | None = None) -> Source:
+    """`span` is the statement that asked for the file."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            return make_source(str(path), file.read(limits.CHARACTERS + 1))
+    except OSError as failure:
+        raise error(f"cannot read {path}: {failure.strerror}", span) from None
+    except UnicodeDecodeError:
+        raise error(f"{path} is not UTF-8 text", span, "save it with that encoding") from None
+
+
+def make_source(name: str, text: str) -> Source:
+    if len(text) > limits.CHARACTERS:
+        raise error(f"{name} is longer than {limits.CHARACTERS:,} characters")
+    # One letter must be one name, whether or not an editor stored its accent apart.
+    return Source(name, unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n")))
+
+
+@dataclasses.dataclass
+class _File:
+    path: Path | None
+    folder: Path
+    statements: Iterator[Node]
+
+
+class Gathered:
+    """A text with all that it imports. Each file counts once, however often it is named."""
+
+    def __init__(self, base: Model, source: Source, folder: Path, path: Path | None = None) -> None:
+        self.base = base
+        self.statements: list[Node] = []
+        """An imported file's come before those of the file that imports it."""
+        self.libraries: list[Model] = []
+        self._faults = Faults()
+        self._characters = len(source.text)
+        self._seen: set[Path] = set()
+        self._open: list[_File] = []
+        self._enter(source, folder, path.resolve() if path else None)
+        while self._open:
+            statement = next(self._open[-1].statements, None)
+            if statement is None:
+                self._open.pop()
+            elif statement.kind == "import":
+                with self._faults:
+                    self._import(statement.children[0])
+            elif len(self._open) == 1 or unlabelled(statement)[1].kind != "experiment":
+                self.statements.append(statement)
+        self._faults.raise_any()
+
+    def _enter(self, source: Source, folder: Path, path: Path | None) -> None:
+        statements = sorted(parse(source, self._faults), key=lambda node: node.kind != "import")
+        self._open.append(_File(path, folder, iter(statements)))
+
+    def _import(self, target: Node) -> None:
+        if target.kind == "NAME":
+            self.libraries.append(_library(target))
+            return
+        path = self._open[-1].folder / target.text
+        if not _is_file(path):
+            raise target.error(f"there is no file {path}")
+        resolved = path.resolve()
+        if any(file.path == resolved for file in self._open):
+            raise target.error(f"{path} imports itself, directly or through other files")
+        if resolved in self._seen:
+            return
+        self._seen.add(resolved)
+        if len(self._seen) > limits.IMPORTS:
+            raise target.error(f"more than {limits.IMPORTS:,} files are imported")
+        if (foreign := read_foreign(path)) is not None:
+            self.base = _merged(self.base, foreign, target)
+            return
+        source = read_source(path, target.span)
+        self._characters += len(source.text)
+        if self._characters > limits.CHARACTERS:
+            raise target.error(f"the files have more than {limits.CHARACTERS:,} characters in all")
+        self._enter(source, path.parent, resolved)
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:
+        return False
+
+
+def _library(name: Node) -> Model:
+    modules = sorted(path.stem for path in _STDLIB.glob("*.rxn"))
+    if name.text not in modules:
+        raise name.error(
+            f"the standard library has no `{name.text}`",
+            did_you_mean(name.text, modules)
+            or f'it has {", ".join(modules)}; a file is imported as "{name.text}.rxn"',
+        )
+    return _checked_library(name.text)
+
+
+@functools.cache
+def _checked_library(module: str) -> Model:
+    """It is checked by itself, so that no name of a model can change what it means."""
+    text = (_STDLIB / f"{module}.rxn").read_text(encoding="utf-8")
+    gathered = Gathered(Model(), Source(library_name(module), text), _STDLIB)
+    return check(gathered.base, gathered.statements, gathered.libraries, _STDLIB).model
+
+
+def _names(model: Model) -> list[str]:
+    labels = [r.label for r in model.reactions] + [event.label for event in model.events]
+    tables = (model.parameters, model.states, model.lets, model.definitions)
+    return [name for table in (*tables, labels) for name in table if name]
+
+
+def _merged(base: Model, added: Model, target: Node) -> Model:
+    taken = set(_names(base))
+    if not taken:
+        return added
+    if clashes := [name for name in _names(added) if name in taken]:
+        raise _clash(target, clashes[0])
+    if base.size is not added.size and ONE not in (base.size, added.size):
+        raise target.error(f"{target.text} has another `size` than the model that it joins")
+    return Model(
+        {**base.parameters, **added.parameters},
+        {**base.states, **added.states},
+        {**base.lets, **added.lets},
+        {**base.definitions, **added.definitions},
+        {**base.locations, **added.locations},
+        base.reactions + added.reactions,
+        base.events + added.events,
+        base.constraints + added.constraints,
+        size=added.size if base.size is ONE else base.size,
+        engine=base.engine or added.engine,
+        rounds_counts=base.rounds_counts or added.rounds_counts,
+        default_record=(*_recorded(base), *_recorded(added)),
+        notes=base.notes + added.notes,
+    )
+
+
+def _recorded(model: Model) -> tuple[str, ...]:
+    return model.default_record or tuple(model.states)
+
+
+def _clash(target: Node, name: str) -> SourceError:
+    return target.error(f"{target.text} declares `{name}`, which is already declared")

@@ -1,0 +1,13 @@
+"""The sizes past which a text is refused. docs/language.md states them."""
+
+CHARACTERS = 32_000_000
+"""In a file with all its imports."""
+
+IMPORTS = 1_000
+NESTING = 1_000
+ERRORS = 20
+BATCH = 1_000_000
+
+EXPANSION = 100_000
+EXPANSION_PER_CALL = 200
+"""Operations that inlining may add in all, and the further allowance for each call written."""

@@ -1,0 +1,227 @@
+"""What to say about text that does not parse."""
+
+from __future__ import annotations
+
+import itertools
+import unicodedata
+from typing import NamedTuple
+
+from rxnc.compiler.diagnostics import SourceError, did_you_mean
+from rxnc.compiler.syntax.lexer import RESERVED, tokens
+from rxnc.compiler.syntax.tree import Node
+
+EXAMPLES = {
+    "species": "species A = 10, B = 0",
+    "param": "param k = 0.1",
+    "var": "var x = 1",
+    "let": "let total = A + B",
+    "random": "random dose ~ normal(60, 10)",
+    "fn": "fn saturation(x, k) = x / (k + x)",
+    "property": "property high = F[0, 10] (A > 5)",
+    "prior": "prior k1, k2 ~ loguniform(0.01, 1)",
+    "solve": "solve x + y == total for x",
+    "size": "size 1000",
+    "engine": "engine ode",
+    "record": "record A, B",
+    "import": 'import "lib.rxn"',
+    "at": "at 10: A = A + 5",
+    "every": "every 24 from 8: A = A + 5",
+    "when": "when A > 100: x = 0",
+    "simulate": "simulate until 50",
+    "estimate": "estimate P(F[0, 10] (A > 5))",
+    "check": "check P(F[0, 10] (A > 5)) >= 0.9",
+    "monitor": 'monitor F[0, 10] (A > 5) on "trace.csv"',
+}
+"""The keyword of each kind of statement, with one that is well formed."""
+
+_PLANNED_STATEMENTS = frozenset(
+    {"observe", "data", "sweep", "synthesize", "maximize", "minimize", "sensitivity"}
+    | {"fit", "profile", "evaluate", "infer"}
+)
+_PLANNED_CLAUSES = frozenset({"per", "across"})
+_FOREIGN = {
+    "**": "write a power as `x^2`",
+    "&&": "write `and`",
+    "&": "write `and`",
+    "||": "write `or`",
+    "|": "write `or`",
+    "!": "write `not`",
+    "=>": "write `->` in a reaction, and `implies` in a property",
+    "-->": "write `->`",
+    "<=>": "write `<->`",
+    ":=": "write `let name = ...`",
+    "%": "write a remainder as `mod(a, b)`; a comment starts with `#`",
+    "//": "a comment starts with `#`",
+    ";": "write one statement on each line, and a reaction's rate after `@`",
+    "\\": "a line continues by itself after an operator or a comma, and inside brackets",
+    "?": "write `if condition then a else b`",
+    "\N{EMPTY SET}": "leave that side of the reaction empty",
+    "`": "a name in backticks needs a closing backtick on the same line",
+    '"': "a quoted text needs a closing quote on the same line",
+}
+_OPERATORS = frozenset(
+    {"+", "-", "*", "/", "^", "<", "<=", "==", "!=", ">=", ">", "U", "and", "or", "implies"}
+)
+_OPERANDS = frozenset({"NAME", "NUMBER", "time", "pi", ")"})
+_DESCRIPTIONS = {
+    "NAME": "a name",
+    "NUMBER": "a number",
+    "STRING": "a quoted file name",
+    "$END": "the end of the line",
+}
+
+
+class LineBreak(NamedTuple):
+    """The latest place where a statement went on to another line."""
+
+    newline: Node
+    after: Node
+    in_brackets: bool
+
+
+def starts_statement(newline: Node) -> bool:
+    """Whether the next line plainly starts a statement, rather than continuing one."""
+    line = tokens(newline.source, newline.end)
+    head = [t for t in itertools.takewhile(lambda t: t.kind != "NEWLINE", itertools.islice(line, 9))]
+    kinds = [token.kind for token in head]
+    if len(head) < 2:
+        return False
+    if kinds[0] == "WORD" and head[0].text in EXAMPLES:
+        return kinds[1] in ("WORD", "NAME", "NUMBER", "STRING")
+    return kinds[1] in (":", "'") or "->" in kinds or "<->" in kinds
+
+
+def swallowed_a_statement(line_break: LineBreak, failed: Node) -> bool:
+    return not failed.text or starts_statement(line_break.newline)
+
+
+def unfinished(line_break: LineBreak, open_brackets: list[Node]) -> SourceError:
+    earlier = [b for b in open_brackets if b.start < line_break.newline.start]
+    if earlier:
+        return _never_closed(earlier[-1])
+    return line_break.after.error(
+        f"the statement stops short after `{line_break.after.text}`",
+        "finish it: a line that ends like this continues on the next",
+    )
+
+
+def _never_closed(bracket: Node) -> SourceError:
+    return bracket.error(f"this `{bracket.text}` is never closed")
+
+
+def glued(fed: list[Node], name: Node) -> SourceError | None:
+    """`2A` would parse, but `2e1` could not then mean two of `e1`."""
+    if fed and fed[-1].kind == "NUMBER" and fed[-1].end == name.start:
+        number = fed[-1]
+        return name.error(
+            f"`{number.text}{name.span.text}` needs a space after the number",
+            f"write `{number.text} {name.span.text}`",
+        )
+    return None
+
+
+def unexpected(
+    token: Node, fed: list[Node], open_brackets: list[Node], acceptable: set[str]
+) -> SourceError:
+    head = [*fed, token][2 if len(fed) > 1 and fed[1].kind == ":" else 0 :]
+    first = head[0]
+    if first.kind == "NAME" and first.text in _PLANNED_STATEMENTS and len(head) == 2:
+        return first.error(f"this version of rxnc has no `{first.text}` statement")
+    if token.kind == "NAME" and token.text in _PLANNED_CLAUSES and "$END" in acceptable:
+        return token.error(f"this version of rxnc has no `{token.text}` clause")
+    if token.kind in _FOREIGN:
+        return token.error(f"unexpected {_describe(token)}", _FOREIGN[token.kind])
+    if token.kind == "NEWLINE" and open_brackets:
+        return _never_closed(open_brackets[-1])
+    if not fed:
+        return _bad_start(token)
+    if token.kind in RESERVED and "NAME" in acceptable and "NUMBER" not in acceptable:
+        return _reserved(token)
+    if first.kind == "NAME" and len(head) == 2 and token.kind not in ("@", "-"):
+        return _no_statement(first, token)
+    hint = _hint(token, fed, acceptable)
+    if hint is None and first.kind in EXAMPLES:
+        hint = f"for example: {EXAMPLES[first.kind]}"
+    return token.error(f"expected {_listed(acceptable)}, not {_describe(token)}", hint)
+
+
+def _reserved(token: Node) -> SourceError:
+    return token.error(
+        f"`{token.text}` is a reserved word, so it cannot be a name",
+        f"choose another name, or put it in backticks: `{token.text}`",
+    )
+
+
+def _bad_start(token: Node) -> SourceError:
+    hint = None
+    if token.kind in _OPERATORS | RESERVED | {"@", ","}:
+        hint = f"to continue a statement, put `{token.text}` at the end of the line before"
+    if token.source.text.lstrip().startswith(("<?xml", "<sbml")):
+        hint = "this looks like SBML, which is read from files whose names end in .xml"
+    return token.error(f"a statement cannot start with {_describe(token)}", hint)
+
+
+def _no_statement(first: Node, token: Node) -> SourceError:
+    name = first.span.text
+    if token.kind == "=":
+        return first.error(
+            f"`{name} = ...` does not say what `{name}` is",
+            "start the line with `param`, `species`, `var` or `let`",
+        )
+    if token.kind == "/" and name.startswith("d") and len(name) > 1:
+        return first.error("unknown statement", f"write a derivative as `{name[1:]}' = ...`")
+    if name in EXAMPLES:
+        return first.error(f"`{name}` cannot have a label", "reactions, events and experiments can")
+    return first.error(f"unknown statement `{name}`", did_you_mean(name, EXAMPLES))
+
+
+def _hint(token: Node, fed: list[Node], acceptable: set[str]) -> str | None:
+    last = fed[-1]
+    in_expression = "*" in acceptable
+    if token.kind == "=" and "==" in acceptable:
+        return "compare with `==`"
+    if token.kind == "if" and "NUMBER" in acceptable:
+        return "put the whole `if ... then ... else ...` in parentheses"
+    if last.kind == "]" and acceptable <= {"(", "NAME"} or (
+        acceptable == {"["} and len(fed) > 1 and fed[-2].kind == "]"
+    ):
+        return "put the operand in parentheses, as in `F[0, 10] (A > 5)`"
+    if last.kind == "U":
+        return "`U` needs time bounds, as in `a U[0, 10] b`"
+    if token.kind == "NUMBER" and last.kind == "," and last.end == token.start:
+        return "write a number with a decimal point and no separators, as in `1234.5`"
+    if "@" in acceptable and "->" not in acceptable:
+        return "a reaction ends with its rate, as in `A -> B @ k`"
+    if "->" in acceptable:
+        return "a reaction reads `2 A + B -> C @ k`"
+    if in_expression and last.kind in _OPERANDS and token.kind in ("NAME", "("):
+        return "write `*` to multiply, or a comma between items"
+    return None
+
+
+def _describe(token: Node) -> str:
+    if token.kind == "NEWLINE":
+        return "the end of the line"
+    text = token.span.text
+    if len(text) == 1 and not text.isascii() | text.isalpha() or not text.isprintable():
+        return f"the character U+{ord(text[0]):04X} {unicodedata.name(text[0], '')}".rstrip()
+    return "a backtick" if text == "`" else f"`{text[:40]}`"
+
+
+def _listed(acceptable: set[str]) -> str:
+    if {"NUMBER", "time"} <= acceptable:
+        return "an expression"
+    if "@" in acceptable and "NAME" in acceptable:
+        return "a species or `@`"
+    if "NAME" in acceptable and "NUMBER" in acceptable:
+        return "a reaction, an event or an experiment" if "at" in acceptable else "a species"
+    words = []
+    if "*" in acceptable:
+        words = ["an operator"]
+        acceptable = acceptable - _OPERATORS - {"(", "["} | (acceptable & {"=="} - {"==", "<"})
+        if "$END" in acceptable:
+            acceptable &= {"$END", ",", ":"}
+    # The end of the line sorts last.
+    for kind in sorted(acceptable, key=lambda kind: (kind == "$END", kind)):
+        words.append(_DESCRIPTIONS.get(kind, f"`{kind}`"))
+    return " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

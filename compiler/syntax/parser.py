@@ -1,0 +1,205 @@
+"""Tokens to one tree for each statement, by lark's LALR parser.
+
+The parser is fed a token at a time, because what it can accept next decides whether a word is a
+keyword. A statement with an error is skipped, so that one pass finds several.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, cast
+
+import lark
+
+import rxnc.grammar
+from rxnc.compiler import cache
+from rxnc.compiler.diagnostics import Source, SourceError
+from rxnc.compiler.syntax import limits, mistakes
+from rxnc.compiler.syntax.faults import Faults, TooManyFaultsError
+from rxnc.compiler.syntax.lexer import CONNECTING_WORDS, RESERVED, tokens
+from rxnc.compiler.syntax.tree import Node
+
+_CLOSER = {"(": ")", "[": "]", "{": "}"}
+_CONTINUES_LINE = CONNECTING_WORDS | {
+    *(",", "->", "<->", "@", "=", "~", ":", "+", "-", "*", "/", "^"),
+    *("<", "<=", "==", "!=", ">=", ">"),
+}
+_AFTER_A_NAME = frozenset({"->", "<->", "+", "'", ":"})
+"""A statement's keyword is an ordinary name when one of these follows it."""
+
+
+class _Builder:
+    """Lark calls `__default__` for each rule that it reduces."""
+
+    def __default__(self, rule: str, children: list[Any], meta: None) -> Node:
+        for first in children:
+            if first is not None:
+                last = next(child for child in reversed(children) if child is not None)
+                return Node(str(rule), first.source, first.start, last.end, children)
+        raise AssertionError(f"the rule `{rule}` has no place in the text")
+
+
+@functools.cache
+def _grammar() -> tuple[lark.Lark, dict[str, str]]:
+    """The parser, and lark's names for the keywords and punctuation."""
+    text = Path(rxnc.grammar.__file__).with_name("rxn.lark").read_text(encoding="utf-8")
+    parser = lark.Lark(
+        text,
+        parser="lalr",
+        lexer="basic",
+        start="statement",
+        transformer=_Builder(),
+        cache=str(cache.directory() / "grammar.lalr"),
+    )
+    literals = {terminal.pattern.value: terminal.name for terminal in parser.terminals}
+    return parser, literals
+
+
+def parse(source: Source, faults: Faults) -> list[Node]:
+    """The statements that are well formed. The others go to `faults`."""
+    statements = []
+    stream = tokens(source)
+    while (first := next(stream, None)) is not None:
+        if first.kind != "NEWLINE":
+            reader = _StatementReader(first, stream)
+            try:
+                statements.append(reader.read())
+            except TooManyFaultsError:
+                raise
+            except SourceError as fault:
+                faults.add(fault)
+                stream = tokens(source, reader.resume_at)
+    return statements
+
+
+def parse_lone_expression(source: Source) -> Node:
+    stream = tokens(source)
+    first = next(token for token in stream if token.kind != "NEWLINE" or not token.text)
+    # An expression is read as the operand of a statement that takes nothing else.
+    keyword = Node("when", source, first.start, first.start, [], "when")
+    statement = _StatementReader(keyword, _prepend(first, stream)).read()
+    trigger, *rest = statement.children
+    extra = [*filter(None, rest), *(token for token in stream if token.kind != "NEWLINE")]
+    if extra:
+        raise extra[0].error("expected only one expression")
+    expression: Node = trigger.children[0]
+    return expression
+
+
+def _prepend(first: Node, rest: Iterator[Node]) -> Iterator[Node]:
+    yield first
+    yield from rest
+
+
+class _StatementReader:
+    def __init__(self, first: Node, stream: Iterator[Node]) -> None:
+        grammar, self._literals = _grammar()
+        self._parser = grammar.parse_interactive("")
+        self._stream = stream
+        self._token = first
+        self._fed: list[Node] = []
+        self._open: list[Node] = []
+        self._continues = False
+        self._line_break: mistakes.LineBreak | None = None
+        self.resume_at = first.end
+        """After an error, where the next statement may start."""
+
+    def read(self) -> Node:
+        while True:
+            token = self._token
+            if token.kind != "NEWLINE":
+                self._token = next(self._stream)
+                self._feed(token)
+            elif token.text and (self._open or self._continues):
+                self._line_break = mistakes.LineBreak(token, self._fed[-1], bool(self._open))
+                self._token = next(self._stream)
+            else:
+                return self._finish(token)
+
+    def _feed(self, token: Node) -> None:
+        if token.kind == "WORD":
+            token.kind = token.text if self._is_keyword(token.text) else "NAME"
+        token.type = self._literals.get(token.kind, token.kind)
+        state = self._parser.parser_state
+        try:
+            state.feed_token(cast(lark.Token, token))
+        except lark.UnexpectedToken:
+            raise self._failure(token) from None
+        if token.kind == "NAME" and (fault := mistakes.glued(self._fed, token)):
+            self._skip_rest(token)
+            raise fault
+        self._continues = token.kind in _CONTINUES_LINE
+        if token.kind in _CLOSER:
+            self._open.append(token)
+            token.children = self._fed[-1:] if token.kind == "[" else []
+        elif self._open and token.kind == _CLOSER[self._open[-1].kind]:
+            # `U[a, b]` is a binary operator too.
+            before = self._open.pop().children
+            self._continues = bool(before) and before.pop().kind == "U"
+            before.clear()
+        self._fed.append(token)
+        # A bracket takes a few entries of the stack; `not`, `-` and `^` take one or two.
+        if len(self._open) > limits.NESTING or len(state.state_stack) > 20 * limits.NESTING:
+            self.resume_at = len(token.source.text)
+            raise token.error(
+                f"this is nested more than {limits.NESTING:,} deep",
+                "name the inner parts with `let`",
+            )
+
+    def _is_keyword(self, word: str) -> bool:
+        if word in RESERVED:
+            return True
+        if word not in self._literals:
+            return False
+        acceptable = self._parser.choices()
+        if self._literals[word] not in acceptable:
+            return False
+        return "NAME" not in acceptable or self._token.kind not in _AFTER_A_NAME
+
+    def _finish(self, newline: Node) -> Node:
+        try:
+            end = lark.Token("$END", "")
+            statement: Node = self._parser.parser_state.feed_token(end, is_end=True)
+        except lark.UnexpectedToken:
+            raise self._failure(newline) from None
+        statement.start, statement.end = self._fed[0].start, self._fed[-1].end
+        if statement.kind == "labelled":
+            statement.children[2].start = self._fed[2].start
+            statement.children[2].end = statement.end
+        return statement
+
+    def _failure(self, token: Node) -> SourceError:
+        line_break = self._line_break
+        if line_break is not None and mistakes.swallowed_a_statement(line_break, token):
+            self.resume_at = line_break.newline.end
+            return mistakes.unfinished(line_break, self._open)
+        if token.kind == "NEWLINE":
+            self.resume_at = token.end
+        else:
+            self._skip_rest(token)
+        return mistakes.unexpected(token, self._fed, self._open, self._acceptable())
+
+    def _acceptable(self) -> set[str]:
+        """What could have come next. The failed token's reductions must be undone to tell."""
+        parser = _grammar()[0].parse_interactive("")
+        parser.parser_state.parse_conf.callbacks = {}
+        for token in self._fed:
+            parser.parser_state.feed_token(cast(lark.Token, token))
+        spelling = {name: literal for literal, name in self._literals.items()}
+        return {spelling.get(name, name) for name in parser.accepts()}
+
+    def _skip_rest(self, failed: Node) -> None:
+        """Resume on the first later line that does not plainly continue this statement."""
+        depth = len(self._open)
+        last = failed
+        for token in tokens(failed.source, failed.start):
+            self.resume_at = token.end
+            if token.kind != "NEWLINE":
+                depth += (token.kind in _CLOSER) - (token.kind in _CLOSER.values())
+                last = token
+            elif (depth <= 0 and last.text not in _CONTINUES_LINE) or mistakes.starts_statement(
+                token
+            ):
+                return

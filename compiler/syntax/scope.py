@@ -1,0 +1,114 @@
+"""The names of a model while it is being checked."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterable
+from typing import TypeVar
+
+from rxnc.compiler.diagnostics import SourceError, Span, did_you_mean
+from rxnc.compiler.ir.dependence import Dependence
+from rxnc.compiler.ir.expr import Expr
+from rxnc.compiler.ir.model import Model
+from rxnc.compiler.syntax import limits
+from rxnc.compiler.syntax.faults import Faults
+from rxnc.compiler.syntax.tree import Node
+
+T = TypeVar("T")
+
+LABELS = ("reaction", "event")
+VALUES = ("species", "var", "parameter", "`let`")
+CALLABLES = ("function", "property")
+
+
+class Scope:
+    """A model's declarations, which grow as those of a text are checked."""
+
+    def __init__(self, base: Model, faults: Faults) -> None:
+        self.base = base
+        self.faults = faults
+        self.parameters = dict(base.parameters)
+        self.states = dict(base.states)
+        self.lets = dict(base.lets)
+        self.definitions = dict(base.definitions)
+        self.locations = dict(base.locations)
+        self.reactions = list(base.reactions)
+        self.events = list(base.events)
+        self.constraints = list(base.constraints)
+        self.solved = {constraint.unknown for constraint in base.constraints}
+        self.dependence = Dependence(self.parameters, self.states, self.lets)
+        self.pending: dict[str, tuple[str, Span]] = {}
+        """The kind and place of each name of the text. One that failed has no other record."""
+        self.expansion_left = limits.EXPANSION
+
+    @functools.cached_property
+    def _labels(self) -> dict[str, tuple[str, Span | None]]:
+        events = {e.label: ("event", e.span) for e in self.base.events if e.label}
+        return events | {r.label: ("reaction", r.span) for r in self.base.reactions if r.label}
+
+    def declaration(self, name: str) -> tuple[str, Span | None] | None:
+        """What `name` is, as a noun for messages, and where it was declared."""
+        if name in self.pending:
+            return self.pending[name]
+        if state := self.states.get(name):
+            return "species" if state.is_species else "var", state.span
+        if parameter := self.parameters.get(name):
+            return "parameter", parameter.span
+        if let := self.lets.get(name):
+            return "`let`", let.span
+        if definition := self.definitions.get(name):
+            return "property" if definition.is_property else "function", definition.span
+        return self._labels.get(name)
+
+    def kind(self, name: str) -> str | None:
+        declaration = self.declaration(name)
+        return declaration[0] if declaration else None
+
+    def require(self, name: Node, kinds: tuple[str, ...], rule: str, hint: str | None = None) -> str:
+        """The name's kind, which `rule` explains must be among `kinds`."""
+        kind = self.kind(name.text)
+        if kind is None:
+            raise self.unknown(name, kinds)
+        if kind not in kinds:
+            raise name.error(f"`{name.text}` is {with_article(kind)}, but {rule}", hint)
+        return kind
+
+    def unknown(self, name: Node, kinds: tuple[str, ...], also: Iterable[str] = ()) -> SourceError:
+        tables = (self.pending, self.states, self.parameters, self.lets, self.definitions)
+        names = [known for table in (*tables, self._labels) for known in table]
+        hint = did_you_mean(name.text, [*also, *(n for n in names if self.kind(n) in kinds)])
+        if name.text in ("t", "e"):
+            hint = "the time is called `time`" if name.text == "t" else "write `exp(1)` or `exp(x)`"
+        if hint is None and kinds[0] in ("species", "var", "parameter"):
+            keyword = "param" if "parameter" in kinds else kinds[0]
+            hint = f"declare it, as in `{keyword} {name.span.text} = 1`"
+        noun = kinds[0] if len(kinds) == 1 or kinds == CALLABLES else "name"
+        return name.error(f"unknown {noun} `{name.text}`", hint)
+
+    def is_placeholder(self, expr: Expr) -> bool:
+        """Whether `expr` stands in for something whose error is already reported."""
+        tables = (self.states, self.parameters, self.lets)
+        return expr.op == "symbol" and not any(expr.value in table for table in tables)
+
+    def model(self) -> Model:
+        """The declarations in the order of the text, not the order in which they were checked."""
+        return dataclasses.replace(
+            self.base,
+            parameters=self._ordered(self.parameters),
+            states=self._ordered(self.states),
+            lets=self._ordered(self.lets),
+            definitions=self._ordered(self.definitions),
+            locations=self._ordered(self.locations),
+            reactions=tuple(self.reactions),
+            events=tuple(self.events),
+            constraints=tuple(self.constraints),
+        )
+
+    def _ordered(self, table: dict[str, T]) -> dict[str, T]:
+        old = {name: entry for name, entry in table.items() if name not in self.pending}
+        return old | {name: table[name] for name in self.pending if name in table}
+
+
+def with_article(noun: str) -> str:
+    return f"an {noun}" if noun[0] in "aeiou" else f"a {noun}"

@@ -1,0 +1,253 @@
+"""Declarations of named values: species, vars, parameters, `let`s, functions and properties."""
+
+from __future__ import annotations
+
+import dataclasses
+import fnmatch
+import graphlib
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from rxnc.compiler.diagnostics import SourceError
+from rxnc.compiler.ir import priors
+from rxnc.compiler.ir.dependence import Uses
+from rxnc.compiler.ir.distributions import Distribution
+from rxnc.compiler.ir.expr import Expr, constant, make, postorder, symbol
+from rxnc.compiler.ir.model import Definition, Let, Location, Parameter, State
+from rxnc.compiler.syntax import builtins, calls
+from rxnc.compiler.syntax.expressions import Reader
+from rxnc.compiler.syntax.places import INSTANT, PER_RUN, WHOLE_PATH, Place
+from rxnc.compiler.syntax.scope import CALLABLES, Scope
+from rxnc.compiler.syntax.tree import Node
+
+KINDS = {
+    "species": "species",
+    "var": "var",
+    "param": "parameter",
+    "random": "parameter",
+    "let": "`let`",
+    "fn": "function",
+    "property": "property",
+}
+"""What each statement declares."""
+
+PARAMETER = Place(
+    "a parameter",
+    PER_RUN,
+    "`let` names something that changes, and `initial(...)` reads it at time 0",
+    is_read_at_start=True,
+)
+INITIAL_VALUE = Place("an initial value", INSTANT, is_read_at_start=True)
+LET = Place("a `let`", INSTANT)
+_DISTRIBUTION = Place("an argument of a distribution", PER_RUN, "use numbers and parameters")
+_VOLUME = Place("the size of a compartment", INSTANT)
+
+
+class Declared(NamedTuple):
+    keyword: str
+    node: Node
+    """Its first child is the name."""
+
+    @property
+    def name(self) -> Node:
+        name: Node = self.node.children[0]
+        return name
+
+
+def declared_by(statement: Node) -> list[Declared]:
+    if statement.kind in ("fn", "property"):
+        return [Declared(statement.kind, statement)]
+    return [Declared(statement.kind, item) for item in statement.children]
+
+
+def check_values(scope: Scope, declared: dict[str, Declared]) -> None:
+    """Check each after those that it uses, whatever their order in the file."""
+    for name in _in_order_of_use(scope, declared):
+        keyword, node = declared[name]
+        with scope.faults:
+            _CHECKS[keyword](scope, keyword, *node.children)
+    for name, (keyword, node) in declared.items():
+        if keyword not in ("fn", "property") and node.children[-1] is not None:
+            with scope.faults:
+                scope.locations[name] = _location(scope, *node.children[-1].children)
+        if keyword == "param" and node.children[2] is not None and name in scope.parameters:
+            with scope.faults:
+                _set_prior(scope, name, node.children[2])
+
+
+def _used_names(scope: Scope, keyword: str, node: Node) -> Iterator[str]:
+    """The names that the value needs. Priors and compartments are read later."""
+    hidden: set[str] = set()
+    if keyword in ("fn", "property"):
+        hidden = {formal.text for formal in _formals(*node.children[1:3])}
+        root = node.children[3]
+    else:
+        root = node.children[1] or node.children[2]
+    not_values: set[Node] = set()
+    for part in root.walk() if root is not None and root.kind != "location" else ():
+        if part.kind in ("call", "windowed"):
+            name = part.children[0]
+            not_values.add(name)
+            if name.text == "noise":
+                not_values.update(part.children[1].children)
+            is_own = name.text == node.children[0].text and name.text in builtins.NAMES
+            if scope.kind(name.text) in CALLABLES and not is_own:
+                yield name.text
+        elif part.kind == "NAME" and part not in not_values and part.text not in hidden:
+            yield part.text
+
+
+def _in_order_of_use(scope: Scope, declared: dict[str, Declared]) -> list[str]:
+    graph = {
+        name: [used for used in _used_names(scope, *item) if used in declared]
+        for name, item in declared.items()
+    }
+    while True:
+        try:
+            return [name for name in graphlib.TopologicalSorter(graph).static_order() if name in graph]
+        except graphlib.CycleError as found:
+            cycle = found.args[1][:0:-1]
+            scope.faults.add(_cycle(cycle, declared))
+            for name in cycle:
+                del graph[name]
+
+
+def _cycle(cycle: list[str], declared: dict[str, Declared]) -> SourceError:
+    first = min(range(len(cycle)), key=lambda i: declared[cycle[i]].name.start)
+    names = [f"`{name}`" for name in cycle[first:] + cycle[: first + 1]]
+    shown = names if len(names) <= 8 else [*names[:4], "...", *names[-2:]]
+    hint = f"{shown[0]} uses {', which uses '.join(shown[1:])}" if len(cycle) > 1 else None
+    return declared[cycle[first]].name.error(f"{names[0]} is defined in terms of itself", hint)
+
+
+def _state(scope: Scope, keyword: str, name: Node, value: Node, location: Node | None) -> None:
+    initial = Reader(scope, INITIAL_VALUE).number(value)
+    scope.states[name.text] = State(initial, keyword == "species", span=name.span)
+
+
+def _let(scope: Scope, keyword: str, name: Node, value: Node, location: Node | None) -> None:
+    result = Reader(scope, LET).value(value)
+    if not scope.is_placeholder(result):
+        scope.lets[name.text] = Let(result, name.span)
+
+
+def _parameter(
+    scope: Scope,
+    keyword: str,
+    name: Node,
+    value: Node | None,
+    prior: Node | None,
+    location: Node | None,
+) -> None:
+    give_value = f"give it a value, as in `param {name.span.text} = 1`"
+    if value is not None:
+        result = Reader(scope, PARAMETER).number(value)
+    elif prior is None:
+        raise name.error(f"the parameter `{name.text}` has no value", give_value)
+    else:
+        distribution = _distribution(scope, prior)
+        try:
+            result = priors.median(distribution)
+        except SourceError as fault:
+            raise prior.error(fault.diagnostics[0].message, give_value) from None
+    scope.parameters[name.text] = Parameter(result, span=name.span)
+
+
+def _random(scope: Scope, keyword: str, name: Node, law: Node, location: Node | None) -> None:
+    reader = Reader(scope, _DISTRIBUTION)
+    drawn = reader.run(calls.distribution(reader, law, is_drawn=True))
+    scope.parameters[name.text] = Parameter(constant(math.nan), random=drawn, span=name.span)
+
+
+def _formals(window: Node | None, arguments: Node | None) -> list[Node]:
+    return [item for brackets in (window, arguments) if brackets for item in brackets.items]
+
+
+def _definition(
+    scope: Scope, keyword: str, name: Node, window: Node | None, arguments: Node | None, body: Node
+) -> None:
+    local: dict[str, Expr] = {}
+    for formal in _formals(window, arguments):
+        if formal.kind != "NAME":
+            raise formal.error("expected a name for the argument")
+        if formal.text in local:
+            raise formal.error(f"`{name.text}` has two arguments called `{formal.text}`")
+        local[formal.text] = make("argument", value=len(local))
+    if window is not None and not (arguments and arguments.items):
+        raise window.error(
+            "a definition with square brackets needs arguments in round brackets too",
+            "for example: fn swing[a, b](x) = max[a, b](x) - min[a, b](x)",
+        )
+    is_property = keyword == "property"
+    reader = Reader(scope, Place(f"a {KINDS[keyword]}", WHOLE_PATH), local)
+    value = reader.value(body)
+    if scope.is_placeholder(value):
+        return
+    # A property may also name a path quantity.
+    if is_property and not scope.dependence.uses(value) & Uses.QUANTITY:
+        value = reader.to_condition(body, value)
+    scope.definitions[name.text] = Definition(
+        tuple(local),
+        value,
+        is_property,
+        name.span,
+        bracketed=len(window.items) if window else 0,
+        conditions=frozenset(reader.conditions),
+    )
+
+
+_CHECKS: dict[str, Callable[..., None]] = {
+    "species": _state,
+    "var": _state,
+    "param": _parameter,
+    "random": _random,
+    "let": _let,
+    "fn": _definition,
+    "property": _definition,
+}
+
+
+def _location(scope: Scope, volume: Node, meaning: Node | None) -> Location:
+    if meaning is not None and meaning.text not in ("amount", "concentration"):
+        raise meaning.error("expected `amount` or `concentration`")
+    is_amount = meaning is not None and meaning.text == "amount"
+    return Location(Reader(scope, _VOLUME).number(volume), is_amount)
+
+
+def _distribution(scope: Scope, node: Node, local: dict[str, Expr] | None = None) -> Distribution:
+    reader = Reader(scope, _DISTRIBUTION, local)
+    return reader.run(calls.distribution(reader, node))
+
+
+def _set_prior(scope: Scope, name: str, node: Node) -> None:
+    local = {}
+    if any(part.kind == "NAME" and part.text == "value" for part in node.walk()):
+        local["value"] = scope.dependence.as_declared(symbol(name))
+    try:
+        prior = _distribution(scope, node, local)
+    except SourceError as fault:
+        if not local or fault.diagnostics[0].hint:
+            raise
+        hint = f"`value` here is that of `{name}`"
+        raise SourceError(dataclasses.replace(fault.diagnostics[0], hint=hint)) from None
+    if any(operand is symbol(name) for operand in postorder(prior.operands)):
+        raise node.error(f"the prior of `{name}` cannot use `{name}`", "write `value`")
+    scope.parameters[name] = dataclasses.replace(scope.parameters[name], prior=prior)
+
+
+def check_prior(scope: Scope, statement: Node) -> None:
+    patterns, distribution = statement.children
+    for pattern in patterns.children:
+        if pattern.kind == "NAME":
+            scope.require(pattern, ("parameter",), "only a parameter can have a prior")
+            names = [pattern.text] if pattern.text in scope.parameters else []
+            if names and scope.parameters[pattern.text].random:
+                raise pattern.error(f"`{pattern.text}` is drawn for each run, so it has no prior")
+        else:
+            fixed = (name for name, entry in scope.parameters.items() if not entry.random)
+            names = [name for name in fixed if fnmatch.fnmatchcase(name, pattern.text)]
+            if not names:
+                raise pattern.error(f"no parameter matches {pattern.span.text}")
+        for name in names:
+            _set_prior(scope, name, distribution)
