@@ -221,5 +221,7 @@ def _assignments(scope: Scope, nodes: list[Node], site: str) -> tuple[tuple[str,
         with scope.faults:
             hint = "declare it with `var` so that it can change"
             scope.require(name, ("species", "var"), "events assign only species and vars", hint)
-            assigned.append((target, Reader(scope, _ASSIGNED, site=f"{site} {target}").number(value)))
+            assigned.append(
+                (target, Reader(scope, _ASSIGNED, site=f"{site} {target}").number(value))
+            )
     return tuple(assigned)

@@ -242,7 +242,9 @@ class Reader:
         result = values.pop()
         for test, value in zip(reversed(tests), reversed(values), strict=True):
             if is_condition:
-                result = make("or", make("and", test, value), make("and", make("not", test), result))
+                result = make(
+                    "or", make("and", test, value), make("and", make("not", test), result)
+                )
             elif self.scope.dependence.uses(test) & Uses.FORMULA:
                 raise parts[0].error(
                     "`if` cannot choose a number by a temporal formula",

@@ -49,7 +49,9 @@ def make_source(name: str, text: str) -> Source:
     if len(text) > limits.CHARACTERS:
         raise error(f"{name} is longer than {limits.CHARACTERS:,} characters")
     # One letter must be one name, whether or not an editor stored its accent apart.
-    return Source(name, unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n")))
+    return Source(
+        name, unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
+    )
 
 
 @dataclasses.dataclass

@@ -82,7 +82,9 @@ class LineBreak(NamedTuple):
 def starts_statement(newline: Node) -> bool:
     """Whether the next line plainly starts a statement, rather than continuing one."""
     line = tokens(newline.source, newline.end)
-    head = [t for t in itertools.takewhile(lambda t: t.kind != "NEWLINE", itertools.islice(line, 9))]
+    head = [
+        t for t in itertools.takewhile(lambda t: t.kind != "NEWLINE", itertools.islice(line, 9))
+    ]
     kinds = [token.kind for token in head]
     if len(head) < 2:
         return False
@@ -182,8 +184,10 @@ def _hint(token: Node, fed: list[Node], acceptable: set[str]) -> str | None:
         return "compare with `==`"
     if token.kind == "if" and "NUMBER" in acceptable:
         return "put the whole `if ... then ... else ...` in parentheses"
-    if last.kind == "]" and acceptable <= {"(", "NAME"} or (
-        acceptable == {"["} and len(fed) > 1 and fed[-2].kind == "]"
+    if (
+        (last.kind == "]"
+        and acceptable <= {"(", "NAME"})
+        or (acceptable == {"["} and len(fed) > 1 and fed[-2].kind == "]")
     ):
         return "put the operand in parentheses, as in `F[0, 10] (A > 5)`"
     if last.kind == "U":
@@ -203,7 +207,7 @@ def _describe(token: Node) -> str:
     if token.kind == "NEWLINE":
         return "the end of the line"
     text = token.span.text
-    if len(text) == 1 and not text.isascii() | text.isalpha() or not text.isprintable():
+    if (len(text) == 1 and not text.isascii() | text.isalpha()) or not text.isprintable():
         return f"the character U+{ord(text[0]):04X} {unicodedata.name(text[0], '')}".rstrip()
     return "a backtick" if text == "`" else f"`{text[:40]}`"
 

@@ -7,6 +7,7 @@ keyword. A statement with an error is skipped, so that one pass finds several.
 from __future__ import annotations
 
 import functools
+import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
@@ -44,15 +45,16 @@ class _Builder:
 @functools.cache
 def _grammar() -> tuple[lark.Lark, dict[str, str]]:
     """The parser, and lark's names for the keywords and punctuation."""
-    text = Path(rxnc.grammar.__file__).with_name("rxn.lark").read_text(encoding="utf-8")
-    parser = lark.Lark(
-        text,
-        parser="lalr",
-        lexer="basic",
-        start="statement",
-        transformer=_Builder(),
-        cache=str(cache.directory() / "grammar.lalr"),
-    )
+    key = cache.key("grammar", lark.__version__)
+    if (stored := cache.load(key)) is not None:
+        parser = lark.Lark.load(io.BytesIO(stored))
+    else:
+        text = Path(rxnc.grammar.__file__).with_name("rxn.lark").read_text(encoding="utf-8")
+        parser = lark.Lark(
+            text, parser="lalr", lexer="basic", start="statement", transformer=_Builder()
+        )
+        parser.save(saved := io.BytesIO())
+        cache.store(key, saved.getvalue())
     literals = {terminal.pattern.value: terminal.name for terminal in parser.terminals}
     return parser, literals
 

@@ -65,7 +65,9 @@ class Scope:
         declaration = self.declaration(name)
         return declaration[0] if declaration else None
 
-    def require(self, name: Node, kinds: tuple[str, ...], rule: str, hint: str | None = None) -> str:
+    def require(
+        self, name: Node, kinds: tuple[str, ...], rule: str, hint: str | None = None
+    ) -> str:
         """The name's kind, which `rule` explains must be among `kinds`."""
         kind = self.kind(name.text)
         if kind is None:

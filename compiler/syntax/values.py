@@ -105,7 +105,9 @@ def _in_order_of_use(scope: Scope, declared: dict[str, Declared]) -> list[str]:
     }
     while True:
         try:
-            return [name for name in graphlib.TopologicalSorter(graph).static_order() if name in graph]
+            return [
+                name for name in graphlib.TopologicalSorter(graph).static_order() if name in graph
+            ]
         except graphlib.CycleError as found:
             cycle = found.args[1][:0:-1]
             scope.faults.add(_cycle(cycle, declared))
