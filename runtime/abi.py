@@ -80,10 +80,12 @@ class Call(ctypes.Structure):
         ("max_steps", ctypes.c_int64),
         # Entries in each of a run's growing buffers.
         ("capacity", ctypes.c_int64),
-        # [rows][inputs]. Run r reads row r / runs_per_row and has random address r % runs_per_row,
-        # so rows share their random numbers. NaN leaves an input to its declared formula.
+        # Reals, [rows][inputs]. Run r reads row r / runs_per_row. NaN leaves an input to its
+        # declared formula.
         ("inputs", ctypes.c_void_p),
         ("runs_per_row", ctypes.c_int64),
+        # A run's random address is r, or r % runs_per_row if this is 1: common random numbers.
+        ("rows_share_draws", ctypes.c_int64),
         # One for each of `Manifest.settings`.
         ("settings", ctypes.c_void_p),
         # Output times, in rising order.

@@ -44,6 +44,7 @@ class Task:
     max_steps: int
     stream: int = 0
     runs_per_row: int = 2**62
+    rows_share_draws: bool = False
 
 
 class Batch(NamedTuple):
@@ -107,6 +108,7 @@ class Job:
             "capacity": self.capacity,
             "inputs": _address(inputs),
             "runs_per_row": task.runs_per_row,
+            "rows_share_draws": task.rows_share_draws,
             "settings": _address(settings),
             "times": _address(times),
             "points": times.size,

@@ -58,7 +58,8 @@ class Runs:
         """How many runs will be taken at most, for the progress bar."""
         self.stopped: str | None = None
         self._at_step_limit = 0
-        self._batch_runs = 64 * self.manifest.lanes * control.executor.workers
+        self._lanes = self.manifest.lanes * control.executor.workers
+        self._batch_runs = 64 * self._lanes
 
     def take(self, count: int, multiple: int = 1) -> Iterator[Batch]:
         """The next `count` runs, in batches of bounded memory. All but the last hold a multiple of
@@ -66,7 +67,8 @@ class Runs:
         goal = self.taken + count
         samples = max(1, self.task.times.size * self.manifest.recorded)
         while self.taken < goal and not self.stopped:
-            size = min(self._batch_runs, _MAX_BATCH_RUNS, _MAX_BATCH_SAMPLES // samples)
+            fitting = max(_MAX_BATCH_SAMPLES // samples, self._lanes)
+            size = min(self._batch_runs, _MAX_BATCH_RUNS, fitting)
             size = max(size - size % multiple, multiple)
             began = time.monotonic()
             batch = self._simulate(min(size, goal - self.taken))
@@ -78,7 +80,7 @@ class Runs:
 
     def _simulate(self, runs: int) -> Batch:
         executor = self.control.executor
-        grain = min(max(runs // (16 * self.manifest.lanes * executor.workers), 1), _MAX_GRAIN)
+        grain = min(max(runs // (16 * self._lanes), 1), _MAX_GRAIN)
         while True:
             job = Job(self.kernel, self.task, self.taken, runs, grain)
             batch = job.batch

@@ -1,1 +1,21 @@
-"""rxnc"""
+"""A language and compiler for biochemical reaction networks."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rxnc.api import Model, compile, load
+    from rxnc.execution import Interrupted
+    from rxnc.runtime.abi import ExperimentError, InputError, RxnError
+
+__all__ = ["ExperimentError", "InputError", "Interrupted", "Model", "RxnError", "compile", "load"]
+
+
+def __getattr__(name: str) -> Any:
+    # On demand, so that importing the runtime, as a worker does, loads no parser or compiler.
+    if name not in __all__:
+        raise AttributeError(f"module 'rxnc' has no attribute {name!r}")
+    home = "runtime.abi" if "Error" in name else "execution" if name == "Interrupted" else "api"
+    return getattr(importlib.import_module(f"rxnc.{home}"), name)

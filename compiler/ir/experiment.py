@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from rxnc.compiler.diagnostics import Span
 from rxnc.compiler.ir.distributions import Distribution
 from rxnc.compiler.ir.expr import Expr
@@ -33,11 +36,11 @@ class Option(NamedTuple):
 class Setting(NamedTuple):
     """`name = value` for a parameter, a state, a `let` or the label of a reaction.
 
-    A tuple is a batch: a list, `linspace(...)` or `geomspace(...)`.
+    Anything but an `Expr` is a batch: a list, `linspace(...)` or `geomspace(...)`.
     """
 
     name: str
-    value: Expr | tuple[float, ...]
+    value: Expr | tuple[float, ...] | NDArray[np.float64]
     span: Span | None = None
 
 

@@ -37,6 +37,8 @@ class State:
     equation: Expr | None = None
     """The time derivative of a `var`; it may be linear in `noise` nodes."""
     span: Span | None = None
+    stands_for: str | None = None
+    """The name by which its initial value is set, if not its own."""
 
 
 @dataclass(frozen=True)

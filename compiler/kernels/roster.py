@@ -31,7 +31,8 @@ def claim(run: Run) -> tuple[Value, Value]:
             run.argument_array("outcomes", INT)[index * len(OUTCOME_FIELDS)] = int(Status.RUNNING)
             number, per_row = run.argument("first_run") + index, run.argument("runs_per_row")
             row = number // per_row
-            run.index.lane(lane)[0], run.key.lane(lane)[0] = index, number - row * per_row
+            run.index.lane(lane)[0] = index
+            run.key.lane(lane)[0] = number - row * per_row * run.argument("rows_share_draws")
             with code.when(run.row.lane(lane)[0] != row + 1, rare=True):
                 run.row.lane(lane)[0] = row + 1
                 has_new_inputs.set(True)

@@ -1,0 +1,69 @@
+"""Statistics of many sampled paths, in memory that does not grow with their number."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from rxnc.runtime.kernel import Reals
+
+QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+_BLOCK_SAMPLES = 2**16
+# Quantiles come from the first runs, which are as good a sample as any.
+_KEPT_SAMPLES, _MOST_KEPT, _FEWEST_KEPT = 2**22, 100_000, 20
+
+
+class Ensemble:
+    """Sums are made in fixed blocks, so they do not depend on how the paths arrive."""
+
+    def __init__(self, shape: tuple[int, ...], runs: int) -> None:
+        cells = max(1, math.prod(shape))
+        self.count = 0
+        kept = min(runs, max(min(_KEPT_SAMPLES // cells, _MOST_KEPT), _FEWEST_KEPT))
+        self._kept = np.empty((kept, *shape))
+        self._block = np.empty((min(runs, max(_BLOCK_SAMPLES // cells, 1)), *shape))
+        self._sums, self._squares = np.zeros(shape), np.zeros(shape)
+
+    def add(self, paths: Reals) -> None:
+        room = self._kept[self.count : self.count + len(paths)]
+        room[:] = paths[: len(room)]
+        while len(paths):
+            filled = self.count % len(self._block)
+            room = self._block[filled : filled + len(paths)]
+            # Deviations from the first path, so that a large mean does not swamp the variance.
+            with np.errstate(invalid="ignore"):
+                np.subtract(paths[: len(room)], self._origin, out=room)
+            self.count, paths = self.count + len(room), paths[len(room) :]
+            if filled + len(room) == len(self._block):
+                self._sums, self._squares = self._totals(self._block)
+
+    @property
+    def _origin(self) -> Reals:
+        return np.where(np.isfinite(self._kept[0]), self._kept[0], 0.0)
+
+    def _totals(self, block: Reals) -> tuple[Reals, Reals]:
+        with np.errstate(invalid="ignore", over="ignore"):
+            squares = np.einsum("i...,i...->...", block, block)
+            return self._sums + block.sum(axis=0), self._squares + squares
+
+    @property
+    def first_paths(self) -> Reals:
+        return self._kept[: self.count]
+
+    def moments(self) -> tuple[Reals, Reals]:
+        """The mean and the sample standard deviation, each NaN if there are too few paths."""
+        sums, squares = self._totals(self._block[: self.count % len(self._block)])
+        with np.errstate(all="ignore"):
+            variance = np.maximum(squares - sums * sums / self.count, 0) / max(self.count - 1, 0)
+            return self._origin + sums / self.count, np.sqrt(variance)
+
+    def quantiles(self) -> Reals:
+        """Order statistics, so those of counts are counts. NaN if a kept path has a gap there."""
+        if not self.count:
+            return np.full((len(QUANTILES), *self._sums.shape), np.nan)
+        ordered = np.moveaxis(self.first_paths, 0, -1).copy()
+        ordered.sort()
+        ranks = [math.ceil(q * ordered.shape[-1]) - 1 for q in QUANTILES]
+        chosen = np.where(np.isnan(ordered[..., -1:]), np.nan, ordered[..., ranks])
+        return np.moveaxis(chosen, -1, 0)

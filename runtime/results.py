@@ -1,0 +1,108 @@
+"""What every experiment's answer has in common."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+
+from rxnc.runtime.kernel import Reals
+
+_SHOWN_FAILURES = 3
+HIDDEN = {"in_json": False}
+"""Metadata of a field that `to_dict` leaves out."""
+
+
+def plain(value: Any) -> Any:
+    """As strict JSON can hold it: a number that is not finite becomes None."""
+    if isinstance(value, np.ndarray):
+        return np.where(np.isfinite(value), value, np.array(None)).tolist()
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, np.generic):
+        value = value.item()
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Result:
+    """An analysis sets `method`, `stopped` and its own fields; the front door sets the others."""
+
+    kind: str = ""
+    label: str | None = None
+    statement: str = ""
+    method: str
+    engine: str = ""
+    approximate: bool = False
+    seed: int = 0
+    seconds: float = 0.0
+    stopped: str | None = None
+    """Why it ended early, if it did. See `Runs.stopped`."""
+    notes: list[str] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        shown = (f.name for f in fields(self) if f.metadata.get("in_json", True))
+        return {name: plain(getattr(self, name)) for name in shown}
+
+    def summary(self) -> list[str]:
+        """The answer, as lines for a terminal."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        heading = f"{self.label}: {self.statement}" if self.label else self.statement
+        footing = f"engine {self.engine}, seed {self.seed}, {self.seconds:.3g} s"
+        lines = [*self.summary(), *(f"note: {note}" for note in self.notes), footing]
+        return "\n  ".join([heading, *lines])
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The values that `given` varies. Each axis holds names that vary together; axes are crossed,
+    with the last one varying fastest."""
+
+    axes: tuple[Mapping[str, Reals], ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(next(iter(axis.values()))) for axis in self.axes)
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    def columns(self) -> dict[str, Reals]:
+        """Each name's value in every row."""
+        positions = np.indices(self.shape).reshape(len(self.axes), self.count)
+        return {
+            name: values[position]
+            for axis, position in zip(self.axes, positions, strict=True)
+            for name, values in axis.items()
+        }
+
+    def describe(self, row: int) -> str:
+        positions = np.unravel_index(row, self.shape)
+        return ", ".join(
+            f"{name} = {values[position]:.6g}"
+            for axis, position in zip(self.axes, positions, strict=True)
+            for name, values in axis.items()
+        )
+
+    def describe_failures(self, failures: Mapping[int, str]) -> list[str]:
+        shown = list(failures.items())[:_SHOWN_FAILURES]
+        lines = [f"failed at {self.describe(row)}: {reason}" for row, reason in shown]
+        more = len(failures) - len(shown)
+        return [*lines, f"and {more:,} more rows failed"] if more else lines
+
+    def dimensions(self, rename: Callable[[str], str] = str) -> tuple[list[str], dict[str, Any]]:
+        """Dimension names and coordinates, for xarray."""
+        dimensions, coordinates = [], {}
+        for position, axis in enumerate(self.axes):
+            shared = "row" if len(self.axes) == 1 else f"row{position}"
+            dimensions.append(rename(next(iter(axis)) if len(axis) == 1 else shared))
+            coordinates |= {rename(name): (dimensions[-1], values) for name, values in axis.items()}
+        return dimensions, coordinates

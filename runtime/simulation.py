@@ -1,0 +1,95 @@
+"""Sampled paths: one, an ensemble's statistics, or witnesses of a formula."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rxnc.runtime.abi import RxnError, Status
+from rxnc.runtime.ensemble import Ensemble
+from rxnc.runtime.kernel import Batch, Reals
+from rxnc.runtime.runs import Runs, explain
+
+KEPT_PATHS = 10
+
+
+@dataclass
+class Paths:
+    """Arrays end in [point][recorded]. A sample that some run did not reach is NaN."""
+
+    mean: Reals
+    sd: Reals
+    quantiles: Reals
+    quantile_runs: int
+    examples: Reals
+    runs: int
+    tried: int
+    unfinished: int
+    events: int
+
+
+def blank_unreached(batch: Batch, times: Reals) -> None:
+    for run in np.flatnonzero(~batch.finished):
+        batch.samples[run, times >= batch.outcomes["time"][run]] = np.nan
+
+
+def single_paths(runs: Runs, rows: int) -> tuple[Reals, int, int, dict[int, RxnError]]:
+    """One run for each row: the samples, the events, how many are unfinished, and the failures."""
+    parts, failures = [], {}
+    events, ended = 0, 0
+    runs.expected = rows
+    for batch in runs.take(rows):
+        finished = int(np.count_nonzero(batch.finished))
+        if finished < batch.size:
+            blank_unreached(batch, runs.task.times)
+            for run in np.flatnonzero(batch.outcomes["status"] == int(Status.FAILED)):
+                failures[batch.first + int(run)] = explain(runs.manifest, batch.outcomes[run])
+                batch.samples[run] = np.nan
+        parts.append(batch.samples)
+        events, ended = events + int(batch.outcomes["events"].sum()), ended + finished
+    if runs.taken < rows:
+        parts.append(
+            np.full((rows - runs.taken, runs.task.times.size, runs.manifest.recorded), np.nan)
+        )
+    samples = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    return samples, events, rows - ended - len(failures), failures
+
+
+def ensemble(runs: Runs, wanted: int, most_tries: int | None = None) -> Paths:
+    """Statistics of `wanted` runs. With `most_tries`, only runs whose first value is true count."""
+    times = runs.task.times
+    statistics = Ensemble((times.size, runs.manifest.recorded), wanted)
+    runs.expected = wanted if most_tries is None else None
+    limit = wanted if most_tries is None else most_tries
+    tried = unfinished = events = 0
+    while statistics.count < wanted and runs.taken < limit and not runs.stopped:
+        for batch in runs.take(min(max(wanted, runs.taken), limit - runs.taken)):
+            # Runs that were only cut short say nothing; those before the first are a fair sample.
+            cut = np.flatnonzero(batch.outcomes["status"] == int(Status.RUNNING))
+            batch = batch.head(cut[0]) if cut.size else batch
+            unfinished += cut.size
+            if most_tries is None:
+                blank_unreached(batch, times)
+                statistics.add(batch.samples)
+            else:
+                found = np.flatnonzero(batch.finished & (batch.values[:, 0] == 1))
+                found = found[: wanted - statistics.count]
+                statistics.add(batch.samples[found])
+                batch = batch.head(found[-1] + 1) if statistics.count == wanted else batch
+            tried += batch.size
+            unfinished += batch.size - int(np.count_nonzero(batch.finished))
+            events += int(batch.outcomes["events"].sum())
+            if statistics.count == wanted:
+                break
+    kept = statistics.first_paths
+    return Paths(
+        *statistics.moments(),
+        statistics.quantiles(),
+        quantile_runs=len(kept),
+        examples=kept[:KEPT_PATHS].copy(),
+        runs=statistics.count,
+        tried=tried,
+        unfinished=unfinished,
+        events=events,
+    )

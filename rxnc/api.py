@@ -1,0 +1,121 @@
+"""The Python interface."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rxnc.compiler.diagnostics import error
+from rxnc.compiler.ir.experiment import Experiment, Program, Recorded
+from rxnc.compiler.ir.expr import Expr, symbol
+from rxnc.compiler.syntax import reader
+from rxnc.execution import draw_seed, execute, located
+from rxnc.given import Groups, from_python
+from rxnc.planning import Plan
+from rxnc.runtime.results import Result
+from rxnc.variants import Variants
+
+_REMEMBERED = 256
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Reads a .rxn, SBML or BioNetGen .net file."""
+    return Model(reader.read_program(Path(path)), Path(path).parent)
+
+
+def compile(text: str) -> Model:
+    """Reads .rxn text. Files that it names are relative to the current folder."""
+    return Model(reader.parse_program(text))
+
+
+class Model:
+    """A checked model. Kernels are compiled when a question first needs them, and then kept.
+
+    Each verb is a method whose keywords are the verb's options, `seed`, `threads` and `given`:
+    values for parameters and initial values, where arrays make a batch, row by row.
+    """
+
+    def __init__(self, program: Program, folder: Path = Path()) -> None:
+        self.program, self._folder = program, folder.absolute()
+        self._variants = Variants(program.model)
+        self._parse = functools.lru_cache(_REMEMBERED)(self._parse_statement)
+        self._plain_plan = functools.lru_cache(_REMEMBERED)(lambda text: self._plan(text, {}, {}))
+        self._expression = functools.lru_cache(None)(
+            functools.partial(reader.parse_expression, program.model)
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self.program, self._folder)
+
+    def __repr__(self) -> str:
+        model = self.program.model
+        return (
+            f"<rxnc.Model: {len(model.states)} species and vars, {len(model.reactions)} reactions, "
+            f"{len(model.parameters)} parameters>"
+        )
+
+    def run(
+        self,
+        statement: str,
+        *,
+        seed: int | None = None,
+        threads: int | None = None,
+        given: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Any:
+        """Runs one experiment. Declarations before it hold for this call only."""
+        if given or options:
+            return execute(self._plan(statement, given or {}, options), seed, threads)
+        return execute(self._plain_plan(statement), seed, threads)
+
+    def run_all(self, *, seed: int | None = None, threads: int | None = None) -> Iterator[Result]:
+        """Runs the file's own experiments, one by one."""
+        seed = draw_seed() if seed is None else seed
+        return (execute(plan, seed, threads) for plan in self.plans(self.program.experiments))
+
+    def plans(self, experiments: Sequence[Experiment], defaults: Groups = ()) -> list[Plan[Any]]:
+        """Checks all the experiments, so that a fault in the last costs no wait for the first."""
+        plans: list[Plan[Any]] = []
+        for experiment in experiments:
+            with located(experiment.span):
+                plans.append(Plan(self._variants, experiment, defaults))
+        return plans
+
+    def simulate(self, until: float | str, where: str | None = None, **keywords: Any) -> Any:
+        """`model.simulate(until=50, runs=1000, record=["A", "A + B"])`"""
+        return self.run(
+            f"simulate until {until}" + (f" where {where}" if where else ""), **keywords
+        )
+
+    def estimate(self, question: str, **keywords: Any) -> Any:
+        """`model.estimate("P(fast)", error=0.001)`"""
+        return self.run(f"estimate {question}", **keywords)
+
+    def check(self, question: str, **keywords: Any) -> Any:
+        """`model.check("P(fast) >= 0.9", alpha=0.001)`"""
+        return self.run(f"check {question}", **keywords)
+
+    def _parse_statement(self, statement: str) -> tuple[Variants, Experiment]:
+        program = reader.extend(self.program.model, statement, "<statement>", self._folder)
+        if len(program.experiments) != 1:
+            raise error(f"`run` takes one experiment, and this text has {len(program.experiments)}")
+        is_same = program.model is self.program.model
+        return self._variants if is_same else Variants(program.model), program.experiments[0]
+
+    def _plan(self, statement: str, given: Mapping[str, Any], options: dict[str, Any]) -> Plan[Any]:
+        variants, experiment = self._parse(statement)
+        if (record := options.get("record")) is not None:
+            texts = map(str, [record] if isinstance(record, str) else record)
+            options["record"] = tuple(Recorded(text, self._recorded(text)) for text in texts)
+        with located(experiment.span):
+            return Plan(variants, experiment, given=from_python(given), options=options)
+
+    def _recorded(self, text: str) -> Expr:
+        """A name from Python needs no backticks."""
+        model = self.program.model
+        return (
+            symbol(text) if text in model.states or text in model.lets else self._expression(text)
+        )

@@ -1,0 +1,105 @@
+"""Carries out a plan: the seed, the clock, Ctrl-C, the progress bar, and the notes on the result."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rxnc.compiler.diagnostics import Diagnostic, SourceError, Span, error
+from rxnc.options import SEED, whole
+from rxnc.planning import Plan
+from rxnc.progress import progress_bar
+from rxnc.runtime.abi import ExperimentError, InputError
+from rxnc.runtime.control import Control
+from rxnc.runtime.executor import Threads
+from rxnc.runtime.results import Result
+
+_THREADS = whole(1, 4096)
+_STOPS = {
+    "interrupted": "interrupted; this is the answer so far",
+    "time limit": "stopped at the time limit; this is the answer so far",
+    "step limit": "stopped early, since so many runs hit the step limit",
+}
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped an experiment. `result` is its answer so far."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result)
+        self.result = result
+
+
+def draw_seed() -> int:
+    return int.from_bytes(os.urandom(4))
+
+
+@contextmanager
+def located(span: Span) -> Iterator[None]:
+    """Points at the statement for a complaint that has no place of its own."""
+    try:
+        yield
+    except SourceError as fault:
+        placed = (Diagnostic(d.message, d.span or span, d.hint) for d in fault.diagnostics)
+        raise SourceError(*placed) from None
+    except InputError as fault:
+        raise error(str(fault), span) from None
+    except ExperimentError as fault:
+        raise ExperimentError(str(Diagnostic(str(fault), span))) from None
+
+
+@contextmanager
+def _catching_ctrl_c(control: Control) -> Iterator[None]:
+    """The first Ctrl-C asks for the answer so far, and a second one acts as usual."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+
+    def interrupt(*_: object) -> None:
+        control.is_interrupted = True
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def execute(plan: Plan[Any], seed: int | None = None, threads: int | None = None) -> Result:
+    """A seed in the statement overrides `seed`."""
+    for name, value, kind in (("seed", seed, SEED), ("threads", threads, _THREADS)):
+        if value is not None and kind.convert(value) is None:
+            raise error(f"`{name}` must be {kind.description}, not {value!r}")
+    seed = seed if plan.options.seed is None else plan.options.seed
+    control = Control(draw_seed() if seed is None else int(seed), Threads(threads and int(threads)))
+    experiment, began = plan.experiment, time.monotonic()
+    with located(experiment.span):
+        manifests = [plan.variant.kernel(query)[0].manifest for query in plan.queries]
+        if plan.options.time_limit:
+            control.deadline = time.monotonic() + plan.options.time_limit
+        with _catching_ctrl_c(control), progress_bar(control, experiment.label or experiment.verb):
+            result: Result = plan.verb.run(plan, control)
+
+    result.kind, result.label = experiment.verb, experiment.label
+    result.statement, result.engine = " ".join(experiment.span.text.split()), plan.engine
+    result.seed, result.seconds = control.seed, time.monotonic() - began
+    approximations = {m.approximation: None for m in manifests if m.approximation}
+    result.approximate = bool(approximations)
+    result.notes += [*(f"approximate: {why}" for why in approximations), *plan.model.notes]
+    if result.stopped:
+        result.notes.append(_STOPS[result.stopped])
+    if getattr(result, "unfinished", 0) and result.stopped in (None, "step limit"):
+        result.notes.append(
+            "unfinished runs hit the step limit: see whether the model explodes, or raise it "
+            "with the option `max_steps`"
+        )
+    if control.is_interrupted:
+        raise Interrupted(result)
+    return result

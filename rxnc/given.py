@@ -1,0 +1,148 @@
+"""Turns `given` and `--set` into a variant of the model and rows of kernel inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rxnc.compiler.diagnostics import Span, did_you_mean, error
+from rxnc.compiler.ir.evaluate import evaluate
+from rxnc.compiler.ir.experiment import Setting
+from rxnc.compiler.ir.expr import Expr, constant, find
+from rxnc.runtime.kernel import Reals
+from rxnc.runtime.results import Rows
+from rxnc.variants import Variant, Variants, rate_name
+
+MAX_ROWS = 10**7
+Groups = Sequence[Sequence[Setting]]
+
+
+def from_python(given: Mapping[str, Any]) -> Groups:
+    """Arrays vary together, row by row."""
+    single, batch = [], []
+    for name, value in given.items():
+        try:
+            array = np.asarray(value).astype(np.float64, casting="same_kind")
+        except (TypeError, ValueError):
+            raise error(
+                f"the value given for `{name}` must be a number or a list of them"
+            ) from None
+        if array.ndim > 1:
+            raise error(
+                f"the values given for `{name}` must be a flat list, not of shape {array.shape}"
+            )
+        if array.ndim:
+            batch.append(Setting(name, array))
+        else:
+            single.append([Setting(name, constant(array.item()))])
+    return [*single, batch] if batch else single
+
+
+def merged(base: Groups, overriding: Groups) -> Groups:
+    names = {setting.name for group in overriding for setting in group}
+    kept = ([setting for setting in group if setting.name not in names] for group in base)
+    return [*filter(None, kept), *overriding]
+
+
+def _is_formula(value: Any) -> bool:
+    return isinstance(value, Expr) and not value.is_constant
+
+
+class Inputs:
+    """`table` has a row for each of `rows`. A formula in `given` reads the other settings' new
+    values and, as in `k = 2 * k`, its own name's old one."""
+
+    def __init__(self, variants: Variants, engine: str, defaults: Groups, given: Groups) -> None:
+        groups = merged(defaults, given)
+        settings = [setting for group in groups for setting in group]
+        model = variants.model
+        replacements = []
+        for name, value, span in settings:
+            if name in model.states or (
+                name in model.parameters and not model.parameters[name].random
+            ):
+                continue
+            _check_replaceable(variants, name, value, span)
+            is_structural = _is_formula(value) and name not in model.parameters
+            replacements.append((name, value if is_structural else None))
+        self.variant: Variant = variants.get(engine, tuple(replacements))  # type: ignore[arg-type]
+        self.rows = _rows(groups)
+        self.table = np.repeat(self.variant.defaults[np.newaxis], self.rows.count, axis=0)
+
+        slots = self.variant.lower.slots
+        slot_of = {s.name: slots.get(s.name, slots.get(rate_name(s.name))) for s in settings}
+        for name, value, _ in (s for group in defaults for s in group):
+            if isinstance(value, Expr) and value.is_constant and slot_of[name] is not None:
+                self.table[:, slot_of[name]] = value.value
+        columns = self.rows.columns() if self.rows.axes else {}
+        formulas = []
+        for setting in settings:
+            name, value, span = setting
+            if (name, value) in replacements if _is_formula(value) else False:
+                continue
+            if slot_of[name] is None:
+                raise error(f"`{name}` follows from the model's algebra and cannot be set", span)
+            if _is_formula(value):
+                formulas.append((setting, self.table[:, slot_of[name]].copy()))
+            else:
+                self._assign(
+                    setting,
+                    slot_of[name],
+                    value.value if isinstance(value, Expr) else columns[name],
+                )
+        # Each pass settles at least one more formula, whatever their order.
+        for _ in formulas:
+            for setting, before in formulas:
+                self.table[:, slot_of[setting.name]] = before
+                self._assign(
+                    setting, slot_of[setting.name], self.column(setting.value, setting.span)
+                )  # type: ignore[arg-type]
+
+    def _assign(self, setting: Setting, slot: int | None, values: Reals | float) -> None:
+        if np.isnan(values).any():
+            raise error(f"the value given for `{setting.name}` is not a number", setting.span)
+        self.table[:, slot] = values
+
+    def column(self, expr: Expr, span: Span | None) -> Reals:
+        """The value of an expression of parameters and initial values, in each row."""
+        lowered = self.variant.lower(expr, at_start=True)
+        if find("random", lowered):
+            raise error("this needs a fixed value, but depends on a `random` one", span)
+        leaves = {node: self.table[:, node.value] for node in find("input", lowered)}
+        return np.broadcast_to(np.asarray(evaluate(lowered, leaves), np.float64), self.rows.count)
+
+
+def _check_replaceable(variants: Variants, name: str, value: Any, span: Span | None) -> None:
+    model = variants.model
+    if name in model.parameters or name in model.lets:
+        return
+    if name not in variants.directions:
+        known = [*model.parameters, *model.states, *model.lets, *variants.directions]
+        message = f"`{name}` is not a parameter, species, var, `let` or reaction label of the model"
+        raise error(message, span, did_you_mean(name, known))
+    if variants.directions[name] > 1 and value is not constant(0):
+        message = f"`{name}` has a rate for each direction, so one value can only knock it out"
+        raise error(message, span, f"give `{name} = 0`, or set its rate constants")
+
+
+def _rows(groups: Groups) -> Rows:
+    axes = []
+    for group in groups:
+        lists = [setting for setting in group if not isinstance(setting.value, Expr)]
+        axis = {setting.name: np.asarray(setting.value, np.float64) for setting in lists}
+        lengths = sorted({len(values) for values in axis.values()})
+        if len(lengths) > 1 or 0 in lengths:
+            found = ", ".join(f"{len(values)} for `{name}`" for name, values in axis.items())
+            message = (
+                f"lists that vary together need the same number of values, at least 1: {found}"
+            )
+            raise error(message, lists[0].span)
+        axes += [axis] if axis else []
+    rows = Rows(tuple(axes))
+    if rows.count > MAX_ROWS:
+        raise error(
+            f"this batch has {rows.count:,} rows; the limit is {MAX_ROWS:,}", groups[-1][0].span
+        )
+    return rows

@@ -1,0 +1,104 @@
+"""A statement becomes options, rows of inputs and kernel requests, which its verb then analyses."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping
+from typing import Any, Generic
+
+import numpy as np
+
+from rxnc.compiler.diagnostics import Span, error
+from rxnc.compiler.ir.experiment import Experiment
+from rxnc.compiler.ir.expr import Expr, symbol
+from rxnc.given import Groups, Inputs, merged
+from rxnc.options import OptionsT, kinds, read_options
+from rxnc.runtime.control import Control
+from rxnc.runtime.kernel import Reals, Task
+from rxnc.runtime.runs import Runs
+from rxnc.variants import Query, Variants
+
+_NO_TIMES = np.empty(0)
+# A lone run may take as long as a small ensemble would before it is called endless.
+_LONE_PATIENCE = 10
+
+
+class Plan(Generic[OptionsT]):
+    """A module of `verbs` gives `Options`, `queries(plan)`, which checks the statement and lists
+    the kernels that it is sure to need, and `run(plan, control) -> Result`."""
+
+    options: OptionsT
+
+    def __init__(
+        self,
+        variants: Variants,
+        experiment: Experiment,
+        defaults: Groups = (),
+        given: Groups = (),
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        """The statement's `given` overrides `defaults`; `given` and `options` override it."""
+        self.variants, self.model, self.experiment = variants, variants.model, experiment
+        self.verb: Any = importlib.import_module(f"rxnc.verbs.{experiment.verb}")
+        raw: dict[str, tuple[Any, Span | None]] = dict(experiment.options)
+        raw |= {name: (value, None) for name, value in (options or {}).items() if value is not None}
+        engine_only = {name: raw[name] for name in raw.keys() & {"engine"}}
+        engine = read_options(self.verb.Options, experiment.verb, engine_only).engine
+        self.engine: str = engine or variants.default_engine
+        self.inputs = Inputs(variants, self.engine, defaults, merged(experiment.given, given))
+        self.rows, self.variant = self.inputs.rows, self.inputs.variant
+        values = {name: (self._option(name, *entry), entry[1]) for name, entry in raw.items()}
+        self.options = read_options(self.verb.Options, experiment.verb, values)
+        self.queries: list[Query] = self.verb.queries(self)
+
+    def _option(self, name: str, value: Any, span: Span | None) -> Any:
+        """A bare name is a word such as `ode` if the option takes one, or else a parameter."""
+        kind = kinds(self.verb.Options).get(name)
+        if isinstance(value, str) and value in self.model.parameters and kind:
+            value = kind.convert(value) or symbol(value)
+        return self.number(value, span) if isinstance(value, Expr) else value
+
+    def number(self, expr: Expr, span: Span | None = None) -> float:
+        """The value of an expression of parameters, which a batch must not vary."""
+        if expr.is_constant:
+            return float(expr.value)
+        column = self.inputs.column(expr, span or self.experiment.span)
+        if len(np.unique(column)) > 1:
+            raise error(
+                "this needs one value, but the batch varies it", span or self.experiment.span
+            )
+        return float(column[0])
+
+    def query(self, **fields: Any) -> Query:
+        """A `Query` with this experiment's choices added."""
+        return Query(**fields | {"choices": (*fields.get("choices", ()), *self.options.choices)})
+
+    def runs(
+        self,
+        query: Query,
+        control: Control,
+        *,
+        rows: Reals | int = 0,
+        times: Reals = _NO_TIMES,
+        keeps_failures: bool = False,
+        **task: Any,
+    ) -> Runs:
+        """Runs of one row of the batch, on that row's stream, or of rows like `inputs.table`'s."""
+        kernel, numbers = self.variant.kernel(query)
+        manifest, options = kernel.manifest, self.options
+        if isinstance(rows, int):
+            rows, task = self.inputs.table[rows : rows + 1], {"stream": rows} | task
+        if numbers.size:
+            rows = np.concatenate([rows, np.repeat(numbers[np.newaxis], len(rows), 0)], axis=1)
+        chosen = ((getattr(options, name, None), x) for name, x in manifest.settings.items())
+        settings = np.array([default if value is None else value for value, default in chosen])
+        max_steps = options.max_steps or manifest.max_steps * (
+            _LONE_PATIENCE if query.is_lone else 1
+        )
+        return Runs(
+            kernel,
+            Task(rows, settings, times, control.seed, max_steps, **task),
+            control,
+            gives_up=options.max_steps is None and not keeps_failures,
+            keeps_failures=keeps_failures,
+        )
