@@ -114,7 +114,7 @@ class Lowering:
         if node.op == "delay" and at_start:
             return (yield _Task(node.args[0], at_start))
         if node.op in ("amount", "concentration"):
-            return (yield _Task(self._converted(node), at_start))
+            return (yield _Task(self.converted(node), at_start))
         if node.op == "derivative":
             return (yield from self._derivative(node.args[0], at_start))
         if node.op == "state" and at_start:
@@ -145,7 +145,8 @@ class Lowering:
             return given
         return make("override", given, (yield _Task(declared, True)))
 
-    def _converted(self, node: Expr) -> Expr:
+    def converted(self, node: Expr) -> Expr:
+        """An `amount` or a `concentration` in terms of the name itself."""
         (name,) = node.args
         location = self.model.locations.get(name.value)
         if location is None:

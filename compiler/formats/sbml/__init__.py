@@ -17,10 +17,9 @@ def read_sbml(path: Path) -> Model:
         # Messages give the file's name, and comp finds other files beside it.
         name = cache.key("sbml", path.read_bytes(), bytes(path), bytes(path.absolute()))
         if entry := cache.load(name):
-            model: Model
-            model, external_files = pickle.loads(entry)
-            if all(_digest(file) == digest for file, digest in external_files.items()):
-                return model
+            stored: tuple[Model, dict[Path, bytes]] = pickle.loads(entry)
+            if all(_digest(file) == digest for file, digest in stored[1].items()):
+                return stored[0]
 
         from rxnc.compiler.formats.sbml.document import open_document
         from rxnc.compiler.formats.sbml.reader import translate
@@ -32,6 +31,18 @@ def read_sbml(path: Path) -> Model:
     external_files = {file: _digest(file) for file in document.external_files}
     cache.store(name, pickle.dumps((model, external_files)))
     return model
+
+
+def write_sbml(model: Model, path: Path) -> list[str]:
+    """Writes Level 3 Version 2, and returns notes for the user on what had to be left out."""
+    from rxnc.compiler.formats.sbml.writer import render
+
+    content, notes = render(model, path.stem)
+    try:
+        path.write_bytes(content)
+    except OSError as fault:
+        raise error(f"cannot write {path}: {fault.strerror}") from None
+    return notes
 
 
 def _digest(path: Path) -> bytes | None:

@@ -1,0 +1,172 @@
+"""Restates a model with only what SBML has, or says what SBML lacks."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import groupby
+
+from rxnc.compiler.diagnostics import error
+from rxnc.compiler.ir.assembly import default_engine, describe
+from rxnc.compiler.ir.calculus import directional
+from rxnc.compiler.ir.expr import ONE, TIME, ZERO, Expr, constant, find, fold, make, symbol
+from rxnc.compiler.ir.inlining import Inliner, declared_names, fresh_name, names_in
+from rxnc.compiler.ir.lowering import Lowering
+from rxnc.compiler.ir.model import Event, Let, Location, Model, Parameter, Reaction, State
+from rxnc.compiler.ir.rewriting import map_expressions
+
+
+def prepare(model: Model) -> Model:
+    """The same ODE, in which:
+
+    - each species has a location, whose volume is a name;
+    - each reaction has a label and a law, and each event a condition;
+    - `amount` and `concentration` are spelt out, and `d(...)` applies only to names.
+    """
+    _refuse_the_unsayable(model)
+    taken = declared_names(model)
+    model = _with_conditions(_with_laws(model, taken), taken)
+    return _with_compartments(_spelt_out(model), taken)
+
+
+def omissions(model: Model) -> list[str]:
+    """What the user should know that the file does not say."""
+    left_out = {
+        "properties": [name for name, d in model.definitions.items() if d.is_property],
+        "priors": [name for name, p in model.parameters.items() if p.prior],
+    }
+    notes = [
+        f"SBML has no {what}, so these are left out: {', '.join(names)}"
+        for what, names in left_out.items()
+        if names
+    ]
+    if model.size is not ONE and model.locations:
+        notes.append("`size` is left out, since the model has compartments of its own")
+    if (engine := default_engine(model)) != "ode":
+        notes.append(
+            f"SBML does not name an engine, so `{engine}` is left out. The laws are the ODE's: "
+            "mass action on `2 A` is written with A^2, not A (A - 1)"
+        )
+    return notes
+
+
+def _refuse_the_unsayable(model: Model) -> None:
+    for name, parameter in model.parameters.items():
+        if parameter.random:
+            raise error(f"SBML cannot express the `random` variable `{name}`", parameter.span)
+    for r in model.reactions:
+        if r.delay:
+            raise error(f"SBML cannot express the delayed reaction `{describe(r)}`", r.span)
+        if r.is_fast:
+            raise error(f"SBML L3V2 cannot express the fast reaction `{describe(r)}`", r.span)
+
+
+def _with_laws(model: Model, taken: set[str]) -> Model:
+    lowering = Lowering(model, "ode")
+    reactions: list[Reaction] = []
+    for label, group in groupby(model.reactions, lambda reaction: reaction.label):
+        for reaction in group:
+            law = lowering.flux(reaction)
+            if label and reactions and reactions[-1].label == label:
+                reactions[-1] = reactions[-1]._replace(rate=reactions[-1].rate - law, is_net=True)
+            else:
+                name = label or fresh_name(f"reaction{len(reactions) + 1}", taken)
+                reactions.append(reaction._replace(label=name, rate=law, is_law=True))
+    return replace(model, reactions=tuple(reactions))
+
+
+def _with_conditions(model: Model, taken: set[str]) -> Model:
+    states = dict(model.states)
+    is_ordered = len(model.events) > 1 and not any(event.priority for event in model.events)
+
+    def conditional(event: Event, position: int) -> Event:
+        if is_ordered:
+            event = replace(event, priority=constant(len(model.events) - position))
+        if event.start is None:
+            return event
+        due, assignments = event.start, event.assignments
+        if event.period:
+            count = fresh_name(f"{event.label or f'event{position + 1}'}_count", taken)
+            states[count] = State(ZERO, False)
+            due += symbol(count) * event.period
+            assignments += ((count, symbol(count) + 1),)
+        return replace(
+            event, assignments=assignments, condition=make("ge", TIME, due), fires_at_start=True
+        )
+
+    events = tuple(conditional(event, position) for position, event in enumerate(model.events))
+    return replace(model, states=states, events=events)
+
+
+def _spelt_out(model: Model) -> Model:
+    lowering = Lowering(model, "ode")
+    # With `size`, laws are in amounts, while a label still means a rate in the species' unit.
+    scale = ONE if model.locations else model.size
+    laws = {r.label: r.rate for r in model.reactions if r.label}
+    inline = Inliner(laws | {name: let.value for name, let in model.lets.items()})
+    algebraic = {constraint.unknown for constraint in model.constraints}
+
+    def rate_of(name: Expr) -> Expr:
+        if name.value in model.parameters:
+            return ZERO
+        volume = lowering.volume(name.value)
+        if name.value in algebraic or volume.value in algebraic or volume.value in model.lets:
+            raise error(
+                f"SBML cannot express `d({name.value})`, since a rule gives its value or its volume"
+            )
+        return make("derivative", name)
+
+    def plain(node: Expr, args: list[Expr]) -> Expr:
+        if node.op in ("amount", "concentration"):
+            return lowering.converted(node)
+        if node.op == "derivative":
+            operand = fold(inline(node.args[0]), plain, known)
+            return directional(
+                operand, {TIME: ONE} | {x: rate_of(x) for x in find("symbol", operand)}
+            )
+        if node.op == "delay" and inline(node.args[0]).varies - {"delay"}:
+            # SBML would evaluate it at a negative time.
+            return make("delay", args[0], make("min", args[1], TIME))
+        return node / scale if node.op == "symbol" and node.value in laws else node.with_args(args)
+
+    known: dict[Expr, Expr] = {}
+    spelt = map_expressions(model, lambda expr: fold(expr, plain, known))
+    return replace(spelt, reactions=tuple(r._replace(rate=scale * r.rate) for r in spelt.reactions))
+
+
+def _with_compartments(model: Model, taken: set[str]) -> Model:
+    parameters, lets = dict(model.parameters), dict(model.lets)
+    inline = Inliner({name: let.value for name, let in lets.items()})
+    jumping = {name for event in model.events for name, _ in event.assignments}
+    compartments: dict[Expr, Expr] = {}
+
+    def is_fixed(volume: Expr) -> bool:
+        return not inline(volume).varies and set(names_in(inline(volume))) <= parameters.keys()
+
+    def compartment(volume: Expr) -> Expr:
+        if volume.op == "symbol" and volume.value not in model.locations:
+            return volume
+        if volume not in compartments:
+            name = fresh_name("compartment", taken)
+            compartments[volume] = symbol(name)
+            if is_fixed(volume):
+                parameters[name] = Parameter(volume)
+            else:
+                lets[name] = Let(volume)
+        return compartments[volume]
+
+    def can_be_species(name: str, at: Location) -> bool:
+        """An SBML species keeps its amount as the volume changes, unless a rule says otherwise."""
+        state = model.states.get(name)
+        if at.is_amount or name in lets or (state and state.is_species) or is_fixed(at.volume):
+            return True
+        if any(constraint.unknown == name for constraint in model.constraints):
+            return True
+        return bool(state and state.equation) and jumping.isdisjoint(names_in(inline(at.volume)))
+
+    size = ONE if model.locations else model.size
+    locations = {
+        name: Location(size, size is ONE) for name, s in model.states.items() if s.is_species
+    }
+    locations |= {name: at for name, at in model.locations.items() if can_be_species(name, at)}
+    located = {name: replace(at, volume=compartment(at.volume)) for name, at in locations.items()}
+    return replace(model, parameters=parameters, lets=lets, locations=located)
