@@ -30,7 +30,7 @@ def log_tail(z: Any) -> Any:
     return (2 * mp.atanh(u / 2) - u) / u**3
 
 
-def fits() -> list[str]:
+def exponentials_and_logarithms() -> list[str]:
     r, z = 0.3466, 0.1178
     return [
         fit("EXP", "(exp(r) - 1 - r) / r^2", lambda r: (mp.expm1(r) - r) / r**2, -r, r, 10),
@@ -57,5 +57,66 @@ def fits() -> list[str]:
     ]
 
 
+def of_square(f: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda z: f(mp.sqrt(z))
+
+
+def odd_tail(f: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return of_square(lambda x: (f(x) - x) / x**3)
+
+
+def circular() -> list[str]:
+    with mp.workprec(1300):
+        words = [int(mp.ldexp(2 / mp.pi, 64 * i)) % 2**64 for i in range(20)]
+    rows = "".join(f"    0x{word:016X},\n" for word in words)
+    cos_tail = of_square(lambda x: (mp.cos(x) - 1) / x**2)
+    sin_pi = of_square(lambda x: mp.sinpi(x) / x)
+    return [
+        f"# 2 / pi in base 2^64, from its whole part on\nTWO_OVER_PI = (\n{rows})\n",
+        fit("SIN", "(sin(r) - r) / r^3 in z = r^2", odd_tail(mp.sin), 0, 0.6171, 7),
+        fit("COS", "(cos(r) - 1) / r^2 in z = r^2", cos_tail, 0, 0.6171, 7),
+        fit("ATAN", "(atan(r) - r) / r^3 in z = r^2", odd_tail(mp.atan), 0, 0.1716, 11),
+        fit("ASIN", "(asin(r) - r) / r^3 in z = r^2", odd_tail(mp.asin), 0, 0.25, 13),
+        fit("SINC", "sin(pi r) / (pi r) in z = r^2", of_square(mp.sincpi), 0, 0.25, 9),
+        fit("SIN_PI_SHORT", "sin(pi r) / r in z = r^2", sin_pi, 0, 0.25, 7),
+        fit("COS_PI_SHORT", "cos(pi r) in z = r^2", of_square(mp.cospi), 0, 0.25, 8),
+    ]
+
+
+def erfc_factor(t: Any) -> Any:
+    x = 4 * (1 + t) / (1 - t)
+    return (1 + 2 * x) * mp.exp(x**2) * mp.erfc(x) - 1
+
+
+def lgamma_factor(t: Any) -> Any:
+    x = t + 1.75
+    return mp.loggamma(x) / ((x - 1) * (x - 2))
+
+
+def stirling_tail(z: Any) -> Any:
+    x = 1 / mp.sqrt(z)
+    return x * (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2)
+
+
+def special() -> list[str]:
+    erf_tail = of_square(lambda x: mp.erf(x) / x - 1)
+    return [
+        fit("ERF", "erf(x) / x - 1 in z = x^2", erf_tail, 0, 1, 13),
+        fit(
+            "ERFC",
+            "(1 + 2x) exp(x^2) erfc(x) - 1 in (x - 4) / (x + 4)",
+            erfc_factor,
+            -0.8,
+            0.75,
+            22,
+        ),
+        fit("LGAMMA", "lgamma(x) / ((x - 1) (x - 2)) in x - 1.75", lgamma_factor, -0.75, 0.75, 26),
+        fit(
+            "STIRLING", "x (lgamma(x) - Stirling's formula) in 1 / x^2", stirling_tail, 0, 1 / 64, 7
+        ),
+    ]
+
+
 if __name__ == "__main__":
-    OUTPUT.write_text("\n".join([HEADER, *fits()]), encoding="utf-8")
+    sections = [HEADER, *exponentials_and_logarithms(), *circular(), *special()]
+    OUTPUT.write_text("\n".join(sections), encoding="utf-8")

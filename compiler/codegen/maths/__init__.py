@@ -9,14 +9,43 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from rxnc.compiler.codegen.lanes import Value, ceil, floor, select, sqrt
+from rxnc.compiler.codegen.maths.circular import acos, asin, atan, cos, sin, tan
 from rxnc.compiler.codegen.maths.exponential import exp, expm1, rough_exp2
+from rxnc.compiler.codegen.maths.hyperbolic import acosh, asinh, atanh, cosh, sinh, tanh
 from rxnc.compiler.codegen.maths.logarithm import ln, log1p, log2, log10, rough_log2
 from rxnc.compiler.codegen.maths.powers import constant_power, power, rough_pow
+from rxnc.compiler.codegen.maths.special import erf, erfc, factorial, lgamma
 
 __all__ = [
-    "FUNCTIONS", "constant_power", "exp", "expm1", "ln", "log1p", "log2", "log10", "power",
-    "rough_exp2", "rough_log2", "rough_pow",
-]  # fmt: skip
+    "FUNCTIONS",
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
+    "atanh",
+    "constant_power",
+    "cos",
+    "cosh",
+    "erf",
+    "erfc",
+    "exp",
+    "expm1",
+    "factorial",
+    "lgamma",
+    "ln",
+    "log1p",
+    "log2",
+    "log10",
+    "power",
+    "rough_exp2",
+    "rough_log2",
+    "rough_pow",
+    "sin",
+    "sinh",
+    "tan",
+    "tanh",
+]
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     "exp": exp,
@@ -25,6 +54,22 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "log1p": log1p,
     "log2": log2,
     "log10": log10,
+    "sin": sin,
+    "cos": cos,
+    "tan": tan,
+    "asin": asin,
+    "acos": acos,
+    "atan": atan,
+    "sinh": sinh,
+    "cosh": cosh,
+    "tanh": tanh,
+    "asinh": asinh,
+    "acosh": acosh,
+    "atanh": atanh,
+    "erf": erf,
+    "erfc": erfc,
+    "lgamma": lgamma,
+    "factorial": factorial,
     "pow": power,
     "sqrt": sqrt,
     "abs": abs,

@@ -55,18 +55,18 @@ def exp_of_pair(high: Value, low: Value) -> Value:
     return _scale(head + fma(r_low, head + tail, tail), exponent)
 
 
-def half_expm1(x: Value) -> Value:
-    """(exp(x) - 1) / 2 for x in [-700, 710]. Halving keeps the power of two finite."""
-    exponent, k, r = _reduce(x, _BIAS - 1)
+def scaled_expm1(x: Value, halvings: int) -> Value:
+    """(exp(x) - 1) / 2^halvings, for x from -700 to 709.4 + halvings ln(2)."""
+    exponent, k, r = _reduce(x, _BIAS - halvings)
     r = fma(k, -LN2_LOW, r)
     scale = (exponent << 52).from_bits()
-    return fma(scale, fma(r * r, estrin(r, coefficients.EXPM1), r), scale - 0.5)
+    return fma(scale, fma(r * r, estrin(r, coefficients.EXPM1), r), scale - 0.5**halvings)
 
 
 @subroutine
 def expm1(x: Value) -> Value:
     """Within 2 ulp."""
-    return select(abs(x) < 2.0**-54, x, half_expm1(clamp(x, -40.0, 710.0)) * 2.0)
+    return select(abs(x) < 2.0**-54, x, scaled_expm1(clamp(x, -40.0, 710.0), 1) * 2.0)
 
 
 def rough_exp2(x: Value) -> Value:

@@ -34,7 +34,7 @@ def _split(x: Value) -> tuple[Value, Value]:
     code = x.code
     e, f = (code.variable(part, x.varying) for part in _split_normal(x))
     unusual = ~((x >= SMALLEST_NORMAL) & (x < math.inf))
-    with code.when(unusual):
+    with code.when(unusual, rare=True):
         # Scaling by subtraction avoids the slow multiplication of a subnormal.
         raised_e, raised_f = _split_normal((x.bits() | _ONE).from_bits() - 1.0)
         positive = select(x < math.inf, raised_e - 1022.0, x)
@@ -55,7 +55,7 @@ def _ln(e: Value, f: Value) -> Value:
 
 @subroutine
 def ln(x: Value) -> Value:
-    """Within 1.3 ulp."""
+    """Within 1 ulp."""
     return _ln(*_split(x))
 
 

@@ -21,7 +21,7 @@ def _general_power(x: Value, y: Value) -> Value:
     exponent, exponent_low = exact_product(high, y)
     result = code.variable(exp_of_pair(exponent, fma(low, y, exponent_low)), exponent.varying)
     negative = x.bits() < 0
-    with code.when(negative | exponent.is_nan()):
+    with code.when(negative | exponent.is_nan(), rare=True):
         result.set(negate_where(negative & is_odd(y), result.value))
         result.set(math.nan, (x < 0.0) & (size < math.inf) & (floor(y) != y))
         result.set(1.0, (y == 0.0) | (x == 1.0) | ((size == 1.0) & (abs(y) == math.inf)))
