@@ -1,0 +1,1 @@
+"""Integrators for differential equations, in parts that take any right-hand side."""

@@ -1,0 +1,37 @@
+"""Loops over the components of a vector, and sums within them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from rxnc.compiler.codegen.code import Code
+from rxnc.compiler.codegen.lanes import INT, Operand, Value, fma
+
+MAX_UNROLLED = 3
+
+
+def each(code: Code, size: int) -> Iterator[Operand]:
+    """The indices of a vector. Past a few, the caller's `for` body becomes a loop of the kernel."""
+    if size <= MAX_UNROLLED:
+        yield from range(size)
+    else:
+        with code.range(size) as i:
+            yield i
+
+
+def look_up(code: Code, numbers: Sequence[int], i: Operand) -> Operand:
+    """`numbers[i]`, which needs no table if they are consecutive."""
+    if isinstance(i, int):
+        return numbers[i]
+    if list(numbers) == list(range(numbers[0], numbers[0] + len(numbers))):
+        return i + numbers[0]
+    return code.table(numbers, INT)[i]
+
+
+def combine(weights: Iterable[float], terms: Iterable[Value], start: Value | None = None) -> Value:
+    """`start` plus the weighted sum, which ends with the shorter of the two."""
+    for weight, term in zip(weights, terms, strict=False):
+        if weight:
+            start = term * weight if start is None else fma(term, weight, start)
+    assert start is not None
+    return start
