@@ -71,8 +71,10 @@ class Dependence:
         parameters: Mapping[str, Parameter],
         states: Mapping[str, State],
         lets: Mapping[str, Let],
+        is_reaction: Callable[[str], bool],
     ) -> None:
         self._parameters, self._states, self._lets = parameters, states, lets
+        self._is_reaction = is_reaction
         self._uses: dict[Expr, Uses] = {}
         self._declared: dict[Expr, Expr] = {}
         self._state_sets: dict[Expr, int] = {}
@@ -114,7 +116,10 @@ class Dependence:
             return below | USES.get(node.op, Uses.NOTHING)
         if node.value in self._parameters:
             return Uses.RANDOM if self._parameters[node.value].random else below & Uses.RANDOM
-        return Uses.STATE if node.value in self._states else below
+        if node.value in self._lets:
+            return below
+        changes = node.value in self._states or self._is_reaction(node.value)
+        return Uses.STATE if changes else Uses.NOTHING
 
     def _combine_states(self, node: Expr, parts: list[int]) -> int:
         # Bit sets, since a long chain of `let`s would make real sets quadratic.

@@ -42,6 +42,9 @@ def _extreme(op: str, *operands: Expr) -> Expr:
     return reduce(partial(make, op), operands)
 
 
+RELATIONS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">=": "ge", ">": "gt"}
+ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
+
 NUMERIC = {
     **{
         name: Builtin(partial(make, name), len(operator.takes), len(operator.takes))

@@ -191,7 +191,7 @@ def _special(reader: Reader, node: Node, word: str, argument: Node) -> Steps[Exp
     name = _bare_name(argument, "the name of a species")
     if name.text in reader.local:
         raise name.error(f"`{word}` needs the name of a species, not an argument")
-    reader.scope.require(name, VALUES, f"`{word}` takes a species")
+    reader.scope.require(name, VALUES[:-1], f"`{word}` takes a species")
     return make(word, (yield name))
 
 

@@ -6,13 +6,14 @@ import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
-from rxnc.compiler.diagnostics import Span, did_you_mean
+from rxnc.compiler.diagnostics import did_you_mean
 from rxnc.compiler.ir.experiment import Experiment, Program
 from rxnc.compiler.ir.model import ENGINES, Model
 from rxnc.compiler.syntax import dynamics, values
 from rxnc.compiler.syntax.experiments import check_experiment
 from rxnc.compiler.syntax.expressions import Reader
 from rxnc.compiler.syntax.faults import Faults
+from rxnc.compiler.syntax.libraries import library_of
 from rxnc.compiler.syntax.places import FIXED, Place
 from rxnc.compiler.syntax.scope import VALUES, Scope, with_article
 from rxnc.compiler.syntax.tree import Node
@@ -65,7 +66,7 @@ def _declare_names(
 
 def _declare(scope: Scope, name: Node, kind: str) -> bool:
     earlier = scope.declaration(name.text)
-    if earlier is not None and name.text in scope.definitions and is_from_library(earlier[1]):
+    if name.text in scope.definitions and library_of(scope.definitions[name.text]):
         del scope.definitions[name.text]
     elif earlier is not None:
         noun, span = earlier
@@ -76,15 +77,6 @@ def _declare(scope: Scope, name: Node, kind: str) -> bool:
         return False
     scope.pending[name.text] = kind, name.span
     return True
-
-
-def library_name(module: str) -> str:
-    """What messages call the file of a standard library."""
-    return f"<stdlib>/{module}.rxn"
-
-
-def is_from_library(span: Span | None) -> bool:
-    return span is not None and span.source.name.startswith("<stdlib>/")
 
 
 def _check_settings_are_single(scope: Scope, statements: list[Node]) -> None:

@@ -16,7 +16,7 @@ from rxnc.compiler.ir.experiment import Bound, Experiment, Option, Recorded, Set
 from rxnc.compiler.ir.expr import Expr, as_number
 from rxnc.compiler.syntax import builtins, calls, limits
 from rxnc.compiler.syntax.dynamics import RATE, by_name
-from rxnc.compiler.syntax.expressions import RELATIONS, Reader
+from rxnc.compiler.syntax.expressions import Reader
 from rxnc.compiler.syntax.paths import changes_outside_windows
 from rxnc.compiler.syntax.places import FIXED, INSTANT, WHOLE_PATH, Place
 from rxnc.compiler.syntax.scope import Scope
@@ -108,7 +108,7 @@ def _check(
     threshold = Reader(scope, _THRESHOLD).number(limit)
     if threshold.is_constant and not 0 <= threshold.value <= 1:
         raise limit.error(f"a probability lies between 0 and 1, and {threshold.value:g} does not")
-    bound = Bound(RELATIONS[relation.kind], threshold)
+    bound = Bound(builtins.RELATIONS[relation.kind], threshold)
     return dataclasses.replace(_probability(scope, experiment, measure), bound=bound)
 
 

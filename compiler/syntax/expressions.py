@@ -15,16 +15,14 @@ from typing import TypeVar
 from rxnc.compiler.ir.dependence import Uses
 from rxnc.compiler.ir.expr import TIME, ZERO, Expr, as_condition, as_number, constant, make, symbol
 from rxnc.compiler.syntax import builtins, calls
+from rxnc.compiler.syntax.builtins import ARITHMETIC, RELATIONS
 from rxnc.compiler.syntax.paths import check_path_operator
 from rxnc.compiler.syntax.places import TIME_BOUND, Place
-from rxnc.compiler.syntax.scope import CALLABLES, LABELS, VALUES, Scope, with_article
+from rxnc.compiler.syntax.scope import CALLABLES, VALUES, Scope
 from rxnc.compiler.syntax.tree import Node
 
 T = TypeVar("T")
 Steps = Generator[Node, Expr, T]
-
-RELATIONS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">=": "ge", ">": "gt"}
-ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
 
 
 class Reader:
@@ -161,13 +159,13 @@ class Reader:
                 self.admit(node, scope.dependence.uses(value))
         elif kind is None and name in builtins.CONSTANTS:
             return builtins.CONSTANTS[name]
+        elif kind is None and self.has_columns:
+            self.admit(node, Uses.STATE)
         elif kind is None:
-            if not self.has_columns:
-                known = [*self.local, "time"]
-                scope.faults.add(scope.unknown(node, (*VALUES, *CALLABLES), known))
-        elif kind in LABELS and not self.has_columns:
+            scope.faults.add(scope.unknown(node, (*VALUES, *CALLABLES), [*self.local, "time"]))
+        elif kind == "event":
             raise node.error(
-                f"`{name}` is the label of {with_article(kind)}, so it has no value",
+                f"`{name}` is the label of an event, so it has no value",
                 f"`fired[a, b]({name})` counts how often it fires",
             )
         elif name in scope.definitions:

@@ -8,17 +8,15 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-import rxnc.stdlib
-from rxnc.compiler.diagnostics import Source, SourceError, Span, did_you_mean, error
+from rxnc.compiler.diagnostics import Source, Span, did_you_mean, error
 from rxnc.compiler.ir.expr import ONE
+from rxnc.compiler.ir.inlining import declared_names
 from rxnc.compiler.ir.model import Model
-from rxnc.compiler.syntax import limits
-from rxnc.compiler.syntax.checker import check, library_name, unlabelled
+from rxnc.compiler.syntax import libraries, limits
+from rxnc.compiler.syntax.checker import check, unlabelled
 from rxnc.compiler.syntax.faults import Faults
 from rxnc.compiler.syntax.parser import parse
 from rxnc.compiler.syntax.tree import Node
-
-_STDLIB = Path(rxnc.stdlib.__file__).parent
 
 
 def read_foreign(path: Path) -> Model | None:
@@ -122,7 +120,7 @@ def _is_file(path: Path) -> bool:
 
 
 def _library(name: Node) -> Model:
-    modules = sorted(path.stem for path in _STDLIB.glob("*.rxn"))
+    modules = libraries.modules()
     if name.text not in modules:
         raise name.error(
             f"the standard library has no `{name.text}`",
@@ -135,23 +133,20 @@ def _library(name: Node) -> Model:
 @functools.cache
 def _checked_library(module: str) -> Model:
     """It is checked by itself, so that no name of a model can change what it means."""
-    text = (_STDLIB / f"{module}.rxn").read_text(encoding="utf-8")
-    gathered = Gathered(Model(), Source(library_name(module), text), _STDLIB)
-    return check(gathered.base, gathered.statements, gathered.libraries, _STDLIB).model
+    gathered = Gathered(Model(), libraries.library_source(module), libraries.FOLDER)
+    return check(gathered.base, gathered.statements, gathered.libraries, libraries.FOLDER).model
 
 
-def _names(model: Model) -> list[str]:
-    labels = [r.label for r in model.reactions] + [event.label for event in model.events]
-    tables = (model.parameters, model.states, model.lets, model.definitions)
-    return [name for table in (*tables, labels) for name in table if name]
+def _names(model: Model) -> set[str]:
+    return declared_names(model) | set(model.definitions)
 
 
 def _merged(base: Model, added: Model, target: Node) -> Model:
-    taken = set(_names(base))
+    taken = _names(base)
     if not taken:
         return added
-    if clashes := [name for name in _names(added) if name in taken]:
-        raise _clash(target, clashes[0])
+    if clashes := taken & _names(added):
+        raise target.error(f"{target.text} declares `{min(clashes)}`, which is already declared")
     if base.size is not added.size and ONE not in (base.size, added.size):
         raise target.error(f"{target.text} has another `size` than the model that it joins")
     return Model(
@@ -173,7 +168,3 @@ def _merged(base: Model, added: Model, target: Node) -> Model:
 
 def _recorded(model: Model) -> tuple[str, ...]:
     return model.default_record or tuple(model.states)
-
-
-def _clash(target: Node, name: str) -> SourceError:
-    return target.error(f"{target.text} declares `{name}`, which is already declared")

@@ -7,6 +7,8 @@ IMPORTS = 1_000
 NESTING = 1_000
 ERRORS = 20
 BATCH = 1_000_000
+PRINTED = 2_000_000
+"""Characters of one expression that the printer writes out."""
 
 EXPANSION = 100_000
 EXPANSION_PER_CALL = 200

@@ -82,9 +82,7 @@ class LineBreak(NamedTuple):
 def starts_statement(newline: Node) -> bool:
     """Whether the next line plainly starts a statement, rather than continuing one."""
     line = tokens(newline.source, newline.end)
-    head = [
-        t for t in itertools.takewhile(lambda t: t.kind != "NEWLINE", itertools.islice(line, 9))
-    ]
+    head = list(itertools.takewhile(lambda t: t.kind != "NEWLINE", itertools.islice(line, 9)))
     kinds = [token.kind for token in head]
     if len(head) < 2:
         return False
@@ -184,10 +182,8 @@ def _hint(token: Node, fed: list[Node], acceptable: set[str]) -> str | None:
         return "compare with `==`"
     if token.kind == "if" and "NUMBER" in acceptable:
         return "put the whole `if ... then ... else ...` in parentheses"
-    if (
-        (last.kind == "]"
-        and acceptable <= {"(", "NAME"})
-        or (acceptable == {"["} and len(fed) > 1 and fed[-2].kind == "]")
+    if (last.kind == "]" and acceptable <= {"(", "NAME"}) or (
+        acceptable == {"["} and len(fed) > 1 and fed[-2].kind == "]"
     ):
         return "put the operand in parentheses, as in `F[0, 10] (A > 5)`"
     if last.kind == "U":

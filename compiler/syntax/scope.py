@@ -18,7 +18,9 @@ from rxnc.compiler.syntax.tree import Node
 T = TypeVar("T")
 
 LABELS = ("reaction", "event")
-VALUES = ("species", "var", "parameter", "`let`")
+VALUES = ("species", "var", "parameter", "`let`", "reaction")
+"""The label of a reaction stands for its net flux."""
+
 CALLABLES = ("function", "property")
 
 
@@ -37,7 +39,7 @@ class Scope:
         self.events = list(base.events)
         self.constraints = list(base.constraints)
         self.solved = {constraint.unknown for constraint in base.constraints}
-        self.dependence = Dependence(self.parameters, self.states, self.lets)
+        self.dependence = Dependence(self.parameters, self.states, self.lets, self._is_reaction)
         self.pending: dict[str, tuple[str, Span]] = {}
         """The kind and place of each name of the text. One that failed has no other record."""
         self.expansion_left = limits.EXPANSION
@@ -65,6 +67,9 @@ class Scope:
         declaration = self.declaration(name)
         return declaration[0] if declaration else None
 
+    def _is_reaction(self, name: str) -> bool:
+        return self.kind(name) == "reaction"
+
     def require(
         self, name: Node, kinds: tuple[str, ...], rule: str, hint: str | None = None
     ) -> str:
@@ -90,8 +95,11 @@ class Scope:
 
     def is_placeholder(self, expr: Expr) -> bool:
         """Whether `expr` stands in for something whose error is already reported."""
-        tables = (self.states, self.parameters, self.lets)
-        return expr.op == "symbol" and not any(expr.value in table for table in tables)
+        if expr.op != "symbol":
+            return False
+        name = expr.value
+        is_checked = name in self.states or name in self.parameters or name in self.lets
+        return not (is_checked or self._is_reaction(name))
 
     def model(self) -> Model:
         """The declarations in the order of the text, not the order in which they were checked."""

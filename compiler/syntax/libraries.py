@@ -1,0 +1,27 @@
+"""The files of the standard library."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import rxnc.stdlib
+from rxnc.compiler.diagnostics import Source
+from rxnc.compiler.ir.model import Definition
+
+FOLDER = Path(rxnc.stdlib.__file__).parent
+_PREFIX = "<stdlib>/"
+
+
+def modules() -> list[str]:
+    return sorted(path.stem for path in FOLDER.glob("*.rxn"))
+
+
+def library_source(module: str) -> Source:
+    text = (FOLDER / f"{module}.rxn").read_text(encoding="utf-8")
+    return Source(f"{_PREFIX}{module}.rxn", text)
+
+
+def library_of(definition: Definition) -> str | None:
+    """The module that a definition came from, if any."""
+    name = definition.span.source.name if definition.span else ""
+    return Path(name).stem if name.startswith(_PREFIX) else None

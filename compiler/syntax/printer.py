@@ -1,0 +1,228 @@
+"""A model as a .rxn file that reads well and parses back to the same model."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+from rxnc.compiler.ir.dependence import Dependence, Uses
+from rxnc.compiler.ir.expr import ONE, ZERO, Expr, make, symbol
+from rxnc.compiler.ir.inlining import declared_names, fresh_name, names_in
+from rxnc.compiler.ir.model import Definition, Event, Model, Parameter, Reaction, Side
+from rxnc.compiler.syntax.dynamics import EVENT_FLAGS
+from rxnc.compiler.syntax.libraries import library_of
+from rxnc.compiler.syntax.spelling import GAP, Level, Speller, format_name
+
+_WIDTH = 100
+_INDENT = "    "
+_WIDEST_COLUMN = 32
+"""A longer cell sticks out, rather than pushing the rest of its column to the right."""
+
+
+def format_expr(expr: Expr) -> str:
+    return Speller()(expr).replace(GAP, " ")
+
+
+def format_model(model: Model) -> str:
+    """Functions and properties appear inlined where they are used, and are declared as well."""
+    sections = ("\n".join(map(_wrapped, lines)) for lines in _Printer(model).sections())
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+class _Printer:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.names = declared_names(model) | set(model.definitions)
+        labels = {reaction.label for reaction in model.reactions}
+        self.dependence = Dependence(
+            model.parameters, model.states, model.lets, lambda name: name in labels
+        )
+        conditions = {symbol(name) for name, let in model.lets.items() if let.value.is_boolean}
+        self.spell = Speller(self.names, conditions)
+
+    def sections(self) -> list[Iterable[str]]:
+        model = self.model
+        body = [
+            _aligned(self.states()),
+            _aligned(self.parameter(*item) for item in model.parameters.items()),
+            _aligned(self.lets()),
+            _aligned(self.reactions()),
+            _aligned(self.equations()),
+            [self.event(event) for event in model.events],
+        ]
+        libraries = {name: library_of(entry) for name, entry in model.definitions.items()}
+        settings = [f"import {name}" for name in dict.fromkeys(libraries.values()) if name]
+        settings += self.settings()
+        own = {name: self.definition(name) for name, module in libraries.items() if not module}
+        # One that hides a built-in function of this text would change what the text means.
+        definitions = [line for name, line in own.items() if name not in self.spell.called]
+        notes = [f"# {line}" for note in model.notes for line in note.splitlines()]
+        return [notes, settings, *body, definitions]
+
+    def settings(self) -> Iterator[str]:
+        model = self.model
+        if model.engine:
+            yield f"engine {model.engine}"
+        if model.size is not ONE or model.rounds_counts:
+            rounding = " with round_counts = true" if model.rounds_counts else ""
+            yield f"size {self.spell(model.size)}{rounding}"
+        if model.default_record:
+            yield "record " + f",{GAP}".join(map(format_name, model.default_record))
+
+    def declaration(self, keyword: str, name: str, right: str) -> list[str]:
+        if location := self.model.locations.get(name):
+            right += f" in {self.spell(location.volume, Level.SUM)}"
+            right += " as amount" if location.is_amount else ""
+        return [f"{keyword} {format_name(name)}", right]
+
+    def states(self) -> Iterator[list[str]]:
+        for name, state in self.model.states.items():
+            keyword = "species" if state.is_species else "var"
+            yield self.declaration(keyword, name, f"= {self.spell(state.initial)}")
+
+    def parameter(self, name: str, parameter: Parameter) -> list[str]:
+        if parameter.random:
+            law = self.spell.distribution(parameter.random)
+            return self.declaration("random", name, f"~ {law}")
+        value = self.spell(parameter.value)
+        if self.dependence.uses(parameter.value) & Uses.CHANGE:
+            value = self.marked("initial", value)
+        prior = f" ~ {self.spell.distribution(parameter.prior)}" if parameter.prior else ""
+        return self.declaration("param", name, f"= {value}{prior}")
+
+    def marked(self, word: str, text: str) -> str:
+        self.spell.called.add(word)
+        return f"{word}({text})"
+
+    def lets(self) -> Iterator[list[str]]:
+        for name, let in self.model.lets.items():
+            yield self.declaration("let", name, f"= {self.spell(let.value)}")
+
+    def reactions(self) -> Iterator[list[str]]:
+        for forward, *backward in _paired(self.model.reactions):
+            arrow = "<->" if backward or forward.is_net else "->"
+            sides = [self.side(forward.reactants), arrow, self.side(forward.products)]
+            rate = "@ " + f",{GAP}".join(map(self.rate, [forward, *backward]))
+            rate += f" after {self.spell(forward.delay)}" if forward.delay else ""
+            rate += " with fast = true" if forward.is_fast else ""
+            yield [_label(forward.label), " ".join(filter(None, sides)), rate]
+
+    def side(self, side: Side) -> str:
+        return f" +{GAP}".join(self.count(count) + format_name(name) for name, count in side)
+
+    def count(self, count: Expr) -> str:
+        if count is ONE:
+            return ""
+        text = self.spell(count)
+        return f"{text} " if count.is_constant and text[0].isdigit() else f"({text}) "
+
+    def rate(self, reaction: Reaction) -> str:
+        text = self.spell(reaction.rate)
+        if reaction.is_law:
+            return self.marked("law", text)
+        if any(self.dependence.mentions(reaction.rate, name) for name, _ in reaction.reactants):
+            return self.marked("mass_action", text)
+        return text
+
+    def equations(self) -> Iterator[list[str]]:
+        for name, state in self.model.states.items():
+            if state.equation is not None:
+                yield [f"{format_name(name)}'", f"= {self.spell(state.equation)}"]
+        for rule in self.model.constraints:
+            sides = rule.residual.args if rule.residual.op == "sub" else (rule.residual, ZERO)
+            left, right = (self.spell(side, Level.SUM) for side in sides)
+            yield [f"solve {left} =={GAP}{right} for {format_name(rule.unknown)}"]
+
+    def event(self, event: Event) -> str:
+        label = event.label or (None if event.assignments else fresh_name("event", self.names))
+        text = f"{_label(label)} {self.trigger(event)}".lstrip()
+        text += f" after {self.spell(event.delay)}" if event.delay else ""
+        assignments = [f"{format_name(name)} = {self.spell(x)}" for name, x in event.assignments]
+        text += f":{GAP}" + f",{GAP}".join(assignments) if assignments else ""
+        options = [f"priority = {self.spell(event.priority)}"] if event.priority else []
+        for option, field in EVENT_FLAGS.items():
+            if getattr(event, field) != getattr(Event, field):
+                options.append(f"{option} = {str(getattr(event, field)).lower()}")
+        return text + (f" with{GAP}" + f",{GAP}".join(options) if options else "")
+
+    def trigger(self, event: Event) -> str:
+        if event.condition is not None:
+            return f"when {self.spell(event.condition)}"
+        assert event.start is not None
+        if event.period is None:
+            return f"at {self.spell(event.start)}"
+        first = "" if event.start is event.period else f" from {self.spell(event.start)}"
+        return f"every {self.spell(event.period)}{first}"
+
+    def definition(self, name: str) -> str:
+        entry: Definition = self.model.definitions[name]
+        # An argument must not hide a name that inlining brought into the body.
+        taken = set(names_in(entry.body))
+        arguments = [fresh_name(argument, taken) for argument in entry.arguments]
+        formals = {make("argument", value=position) for position in entry.conditions}
+        spell = Speller(self.names, formals.union(self.spell.conditions), arguments)
+        body = spell(entry.body)
+        self.spell.called |= spell.called
+        written = list(map(format_name, arguments))
+        head = f"{'property' if entry.is_property else 'fn'} {format_name(name)}"
+        head += f"[{', '.join(written[: entry.bracketed])}]" if entry.bracketed else ""
+        if arguments or not entry.is_property:
+            head += f"({', '.join(written[entry.bracketed :])})"
+        return f"{head} ={GAP}{body}"
+
+
+def _label(label: str | None) -> str:
+    return f"{format_name(label)}:" if label else ""
+
+
+def _paired(reactions: Sequence[Reaction]) -> Iterator[Sequence[Reaction]]:
+    """Each reaction, with the next one if that is its way back."""
+    index = 0
+    while index < len(reactions):
+        pair = reactions[index : index + 2]
+        if len(pair) < 2 or not _is_reverse(*pair):
+            pair = pair[:1]
+        yield pair
+        index += len(pair)
+
+
+def _is_reverse(a: Reaction, b: Reaction) -> bool:
+    is_plain = not (a.is_net or b.is_net or a.delay or b.delay)
+    same = (a.label, a.is_fast, a.reactants, a.products)
+    return is_plain and same == (b.label, b.is_fast, b.products, b.reactants)
+
+
+def _aligned(table: Iterable[list[str]]) -> list[str]:
+    rows = list(table)
+    widths = [
+        max((len(cell) for cell in column if len(cell) <= _WIDEST_COLUMN), default=0)
+        for column in itertools.zip_longest(*(row[:-1] for row in rows), fillvalue="")
+    ]
+    lines = []
+    for *cells, last in rows:
+        padded = (cell.ljust(width) for cell, width in zip(cells, widths, strict=False))
+        lines.append(" ".join([*filter(None, padded), last]))
+    return lines
+
+
+def _wrapped(statement: str) -> str:
+    """Broken where the brackets are shallowest, among the gaps that leave a line half full."""
+    pieces = statement.split(GAP)
+    depths = list(itertools.accumulate(piece.count("(") - piece.count(")") for piece in pieces))
+    lines: list[str] = []
+    start = 0
+    while start < len(pieces):
+        indent = _INDENT if lines else ""
+        length, best = len(indent) - 1, None
+        for index in range(start, len(pieces)):
+            length += len(pieces[index]) + 1
+            if length > _WIDTH and best is not None:
+                break
+            is_last, is_short = index == len(pieces) - 1, length < _WIDTH // 2
+            cost = (not is_last, is_short, depths[index], pieces[index].endswith(("*", "/")))
+            best = min(best, (cost, -index)) if best else (cost, -index)
+        assert best is not None
+        end = 1 - best[1]
+        lines.append(indent + " ".join(pieces[start:end]))
+        start = end
+    return "\n".join(lines)
