@@ -61,7 +61,10 @@ class Batch(NamedTuple):
 
     @property
     def finished(self) -> NDArray[np.bool_]:
-        return np.equal(self.outcomes["status"], int(Status.FINISHED))
+        return self.have(Status.FINISHED)
+
+    def have(self, status: Status) -> NDArray[np.bool_]:
+        return np.asarray(self.outcomes["status"] == status.value)
 
     def head(self, size: int) -> Batch:
         return Batch(self.first, self.outcomes[:size], self.values[:size], self.samples[:size])

@@ -100,7 +100,8 @@ class Rows:
 
     def dimensions(self, rename: Callable[[str], str] = str) -> tuple[list[str], dict[str, Any]]:
         """Dimension names and coordinates, for xarray."""
-        dimensions, coordinates = [], {}
+        dimensions: list[str] = []
+        coordinates: dict[str, Any] = {}
         for position, axis in enumerate(self.axes):
             shared = "row" if len(self.axes) == 1 else f"row{position}"
             dimensions.append(rename(next(iter(axis)) if len(axis) == 1 else shared))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -84,14 +85,14 @@ class Runs:
         while True:
             job = Job(self.kernel, self.task, self.taken, runs, grain)
             batch = job.batch
-            executor.run(job, lambda batch=batch: self._should_stop(batch))  # type: ignore[misc]
+            executor.run(job, partial(self._should_stop, batch))
             if batch.finished.all():
                 self.stopped = self.control.stop_reason
                 return batch
             last = self._last_useful(batch)
             if last is None:
                 self.stopped = self.control.stop_reason
-                waiting = np.flatnonzero(batch.outcomes["status"] == int(Status.NOT_STARTED))
+                waiting = np.flatnonzero(batch.have(Status.NOT_STARTED))
                 batch = batch.head(waiting[0]) if waiting.size else batch
             elif (outcome := batch.outcomes[last])["status"] == Status.STEP_LIMIT:
                 self.stopped, batch = "step limit", batch.head(last + 1)
@@ -100,7 +101,7 @@ class Runs:
                 continue
             else:
                 raise explain(self.manifest, outcome)
-            self._at_step_limit += int((batch.outcomes["status"] == int(Status.STEP_LIMIT)).sum())
+            self._at_step_limit += int(batch.have(Status.STEP_LIMIT).sum())
             return batch
 
     def _may_grow(self, capacity: int) -> bool:

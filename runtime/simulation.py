@@ -43,7 +43,7 @@ def single_paths(runs: Runs, rows: int) -> tuple[Reals, int, int, dict[int, RxnE
         finished = int(np.count_nonzero(batch.finished))
         if finished < batch.size:
             blank_unreached(batch, runs.task.times)
-            for run in np.flatnonzero(batch.outcomes["status"] == int(Status.FAILED)):
+            for run in np.flatnonzero(batch.have(Status.FAILED)):
                 failures[batch.first + int(run)] = explain(runs.manifest, batch.outcomes[run])
                 batch.samples[run] = np.nan
         parts.append(batch.samples)
@@ -66,7 +66,7 @@ def ensemble(runs: Runs, wanted: int, most_tries: int | None = None) -> Paths:
     while statistics.count < wanted and runs.taken < limit and not runs.stopped:
         for batch in runs.take(min(max(wanted, runs.taken), limit - runs.taken)):
             # Runs that were only cut short say nothing; those before the first are a fair sample.
-            cut = np.flatnonzero(batch.outcomes["status"] == int(Status.RUNNING))
+            cut = np.flatnonzero(batch.have(Status.RUNNING))
             batch = batch.head(cut[0]) if cut.size else batch
             unfinished += cut.size
             if most_tries is None:

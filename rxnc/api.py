@@ -23,7 +23,7 @@ _REMEMBERED = 256
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Reads a .rxn, SBML or BioNetGen .net file."""
-    return Model(reader.read_program(Path(path)), Path(path).parent)
+    return Model(reader.read_program(Path(path)))
 
 
 def compile(text: str) -> Model:
@@ -38,8 +38,8 @@ class Model:
     values for parameters and initial values, where arrays make a batch, row by row.
     """
 
-    def __init__(self, program: Program, folder: Path = Path()) -> None:
-        self.program, self._folder = program, folder.absolute()
+    def __init__(self, program: Program) -> None:
+        self.program = program
         self._variants = Variants(program.model)
         self._parse = functools.lru_cache(_REMEMBERED)(self._parse_statement)
         self._plain_plan = functools.lru_cache(_REMEMBERED)(lambda text: self._plan(text, {}, {}))
@@ -48,7 +48,7 @@ class Model:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self.program, self._folder)
+        return Model, (self.program,)
 
     def __repr__(self) -> str:
         model = self.program.model
@@ -56,6 +56,11 @@ class Model:
             f"<rxnc.Model: {len(model.states)} species and vars, {len(model.reactions)} reactions, "
             f"{len(model.parameters)} parameters>"
         )
+
+    def extended(self, text: str, name: str = "<string>") -> Model:
+        """This model with more declarations. The text's experiments, if any, replace its own."""
+        program = reader.extend(self.program.model, text, name)
+        return Model(Program(program.model, program.experiments or self.program.experiments))
 
     def run(
         self,
@@ -99,7 +104,7 @@ class Model:
         return self.run(f"check {question}", **keywords)
 
     def _parse_statement(self, statement: str) -> tuple[Variants, Experiment]:
-        program = reader.extend(self.program.model, statement, "<statement>", self._folder)
+        program = reader.extend(self.program.model, statement, "<statement>")
         if len(program.experiments) != 1:
             raise error(f"`run` takes one experiment, and this text has {len(program.experiments)}")
         is_same = program.model is self.program.model

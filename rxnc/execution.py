@@ -1,4 +1,4 @@
-"""Carries out a plan: the seed, the clock, Ctrl-C, the progress bar, and the notes on the result."""
+"""Carries out a plan: the seed, the clock, Ctrl-C, the progress bar and the notes."""
 
 from __future__ import annotations
 

@@ -46,8 +46,22 @@ def merged(base: Groups, overriding: Groups) -> Groups:
     return [*filter(None, kept), *overriding]
 
 
-def _is_formula(value: Any) -> bool:
-    return isinstance(value, Expr) and not value.is_constant
+def _formula(setting: Setting) -> Expr | None:
+    value = setting.value
+    return value if isinstance(value, Expr) and not value.is_constant else None
+
+
+def _replacements(variants: Variants, settings: list[Setting]) -> dict[str, Expr | None]:
+    """The settings that change the model's structure. See `variants.Replacements`."""
+    model, found = variants.model, dict[str, Expr | None]()
+    for setting in settings:
+        if setting.name in model.parameters:
+            if model.parameters[setting.name].random:
+                found[setting.name] = None
+        elif setting.name not in model.states:
+            _check_replaceable(variants, *setting)
+            found[setting.name] = _formula(setting)
+    return found
 
 
 class Inputs:
@@ -56,54 +70,47 @@ class Inputs:
 
     def __init__(self, variants: Variants, engine: str, defaults: Groups, given: Groups) -> None:
         groups = merged(defaults, given)
-        settings = [setting for group in groups for setting in group]
-        model = variants.model
-        replacements = []
-        for name, value, span in settings:
-            if name in model.states or (
-                name in model.parameters and not model.parameters[name].random
-            ):
-                continue
-            _check_replaceable(variants, name, value, span)
-            is_structural = _is_formula(value) and name not in model.parameters
-            replacements.append((name, value if is_structural else None))
-        self.variant: Variant = variants.get(engine, tuple(replacements))  # type: ignore[arg-type]
+        replacements = _replacements(variants, [setting for group in groups for setting in group])
+        self.variant: Variant = variants.get(engine, tuple(replacements.items()))
         self.rows = _rows(groups)
         self.table = np.repeat(self.variant.defaults[np.newaxis], self.rows.count, axis=0)
-
-        slots = self.variant.lower.slots
-        slot_of = {s.name: slots.get(s.name, slots.get(rate_name(s.name))) for s in settings}
-        for name, value, _ in (s for group in defaults for s in group):
-            if isinstance(value, Expr) and value.is_constant and slot_of[name] is not None:
-                self.table[:, slot_of[name]] = value.value
         columns = self.rows.columns() if self.rows.axes else {}
+        for layer in (defaults, given):
+            self._apply(
+                [s for group in layer for s in group if not replacements.get(s.name)], columns
+            )
+
+    def _apply(self, settings: list[Setting], columns: Mapping[str, Reals]) -> None:
         formulas = []
         for setting in settings:
-            name, value, span = setting
-            if (name, value) in replacements if _is_formula(value) else False:
-                continue
-            if slot_of[name] is None:
-                raise error(f"`{name}` follows from the model's algebra and cannot be set", span)
-            if _is_formula(value):
-                formulas.append((setting, self.table[:, slot_of[name]].copy()))
+            if formula := _formula(setting):
+                formulas.append((setting, formula, self.table[:, self.slot(setting)].copy()))
+            elif isinstance(setting.value, Expr):
+                self._assign(setting, setting.value.value)
             else:
-                self._assign(
-                    setting,
-                    slot_of[name],
-                    value.value if isinstance(value, Expr) else columns[name],
-                )
+                self._assign(setting, columns[setting.name])
         # Each pass settles at least one more formula, whatever their order.
-        for _ in formulas:
-            for setting, before in formulas:
-                self.table[:, slot_of[setting.name]] = before
-                self._assign(
-                    setting, slot_of[setting.name], self.column(setting.value, setting.span)
-                )  # type: ignore[arg-type]
+        for remaining in reversed(range(len(formulas) + (len(formulas) > 1))):
+            previous = self.table.copy()
+            for setting, formula, old in formulas:
+                self.table[:, self.slot(setting)] = old
+                self._assign(setting, self.column(formula, setting.span))
+            if np.array_equal(previous, self.table, equal_nan=True):
+                break
+            if not remaining and len(formulas) > 1:
+                raise error("these values are given in terms of each other", formulas[0][0].span)
 
-    def _assign(self, setting: Setting, slot: int | None, values: Reals | float) -> None:
+    def slot(self, setting: Setting) -> int:
+        slots = self.variant.lower.slots
+        slot = slots.get(setting.name, slots.get(rate_name(setting.name)))
+        if slot is None:
+            raise error(f"`{setting.name}` is determined by an algebraic rule", setting.span)
+        return slot
+
+    def _assign(self, setting: Setting, values: Reals | float) -> None:
         if np.isnan(values).any():
             raise error(f"the value given for `{setting.name}` is not a number", setting.span)
-        self.table[:, slot] = values
+        self.table[:, self.slot(setting)] = values
 
     def column(self, expr: Expr, span: Span | None) -> Reals:
         """The value of an expression of parameters and initial values, in each row."""

@@ -96,12 +96,12 @@ OptionsT = TypeVar("OptionsT", bound=Options)
 
 
 @functools.cache
-def kinds(record: type[Options]) -> dict[str, Kind]:
+def kinds(record: type) -> dict[str, Kind]:
     return {f.name: f.metadata["kind"] for f in fields(record)}
 
 
 @functools.cache
-def _shaping(record: type[Options]) -> list[str]:
+def _shaping(record: type) -> list[str]:
     return [f.name for f in fields(record) if f.metadata["shapes_code"]]
 
 

@@ -71,7 +71,8 @@ class Plan(Generic[OptionsT]):
 
     def query(self, **fields: Any) -> Query:
         """A `Query` with this experiment's choices added."""
-        return Query(**fields | {"choices": (*fields.get("choices", ()), *self.options.choices)})
+        query = Query(**fields)
+        return query._replace(choices=(*query.choices, *self.options.choices))
 
     def runs(
         self,

@@ -71,7 +71,7 @@ def retire(run: Run, over_limit: Value, values: Sequence[Value]) -> None:
         staged[i] = value
     with code.each_lane(lanes) as lane:
         index = run.index.lane(lane)[0]
-        with code.range(len(values)) as i:
+        for i in range(len(values)):
             run.argument_array("values")[index * len(values) + i] = staged.lane(lane)[i]
         reported = run.argument_array("outcomes", INT) + index * len(OUTCOME_FIELDS)
         for field in reversed(range(len(OUTCOME_FIELDS))):

@@ -47,7 +47,7 @@ def _default_record(model: Model) -> tuple[Recorded, ...]:
 
 
 def _record(plan: Plan[Options]) -> dict[str, object]:
-    return dict(plan.options.record or _default_record(plan.model))
+    return dict(plan.options.record or _default_record(plan.variant.lower.model))
 
 
 @functools.lru_cache(16)

@@ -1,0 +1,3 @@
+from rxnc.cli import main
+
+main()

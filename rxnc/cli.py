@@ -1,0 +1,209 @@
+"""The command line."""
+
+from __future__ import annotations
+
+import io
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from rxnc.runtime.abi import ExperimentError, InputError, RxnError
+
+if TYPE_CHECKING:
+    from rxnc.api import Model
+    from rxnc.compiler.ir.experiment import Experiment
+    from rxnc.given import Groups
+
+FAILED, BAD_INPUT, NOT_TRUE, INTERRUPTED = 1, 2, 3, 130
+_FILE = click.argument("file", type=click.Path(path_type=Path))
+_STATEMENTS = click.option(
+    "-e",
+    "statements",
+    multiple=True,
+    metavar="STATEMENT",
+    help="Add a declaration, or an experiment to run instead of the file's.",
+)
+
+
+def _complain(fault: RxnError) -> None:
+    text = str(fault)
+    click.echo(text if "error: " in text.partition("\n")[0] else f"error: {text}", err=True)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except RxnError as fault:
+            _complain(fault)
+            sys.exit(BAD_INPUT if isinstance(fault, InputError) else FAILED)
+        except MemoryError:
+            _complain(ExperimentError("there is not enough memory for this"))
+            sys.exit(FAILED)
+        except KeyboardInterrupt:
+            click.echo("interrupted", err=True)
+            sys.exit(INTERRUPTED)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="rxnc")
+def main() -> None:
+    """Simulate and model-check biochemical reaction networks.
+
+    Exit status: 0 ran, 1 an experiment failed, 2 bad input, 3 a check was not true (--strict).
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def _load(file: Path, statements: Sequence[str]) -> Model:
+    from rxnc.api import load
+
+    return load(file).extended("\n".join(statements), "<-e>") if statements else load(file)
+
+
+def _settings(model: Model, assignments: Sequence[str]) -> Groups:
+    from rxnc.compiler.ir.experiment import Setting
+    from rxnc.compiler.syntax.reader import parse_expression
+
+    settings = {}
+    for assignment in assignments:
+        name, _, text = assignment.rpartition("=")
+        name = name.strip().strip("`")
+        if not name or not text.strip():
+            raise InputError(f"--set takes NAME=VALUE, not `{assignment}`")
+        value = parse_expression(model.program.model, text)
+        if value.varies or value.is_boolean:
+            raise InputError(f"--set needs a number for `{name}`, not `{text}`")
+        settings[name] = [Setting(name, value)]
+    return list(settings.values())
+
+
+def _chosen(experiments: Sequence[Experiment], only: Sequence[str]) -> Sequence[Experiment]:
+    labels = [experiment.label for experiment in experiments if experiment.label]
+    for label in only:
+        if label not in labels:
+            known = f"the labels are: {', '.join(labels)}" if labels else "none has a label"
+            raise InputError(f"no experiment is labelled `{label}`; {known}")
+    if not experiments:
+        raise InputError('there is no experiment to run; add one, such as -e "simulate until 10"')
+    return [experiment for experiment in experiments if not only or experiment.label in only]
+
+
+@main.command()
+@_FILE
+@_STATEMENTS
+@click.option("--only", multiple=True, metavar="LABEL", help="Run only this experiment.")
+@click.option("--set", "assignments", multiple=True, metavar="NAME=VALUE", help="Override a value.")
+@click.option("--seed", type=click.IntRange(0, 2**63 - 1), help="By default drawn and printed.")
+@click.option("--threads", type=click.IntRange(1, 4096), help="By default one for each core.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
+@click.option("--strict", is_flag=True, help="Exit with status 3 if a check is not true.")
+def run(
+    file: Path,
+    statements: Sequence[str],
+    only: Sequence[str],
+    assignments: Sequence[str],
+    seed: int | None,
+    threads: int | None,
+    as_json: bool,
+    strict: bool,
+) -> None:
+    """Run the experiments of a .rxn, SBML or .net FILE.
+
+    \b
+    rxnc run enzyme.rxn -e "estimate P(F[0, 25] (P > 165))" --set kp=0.2
+    """
+    from rxnc.execution import Interrupted, draw_seed, execute
+
+    model = _load(file, statements)
+    plans = model.plans(_chosen(model.program.experiments, only), _settings(model, assignments))
+    seed = draw_seed() if seed is None else seed
+    results, statuses = [], {0}
+    for plan in plans:
+        try:
+            result = execute(plan, seed, threads)
+        except Interrupted as stop:
+            result = stop.result
+            statuses.add(INTERRUPTED)
+        except KeyboardInterrupt:
+            statuses.add(INTERRUPTED)
+            break
+        except RxnError as fault:
+            _complain(fault)
+            statuses.add(BAD_INPUT if isinstance(fault, InputError) else FAILED)
+            if BAD_INPUT in statuses:
+                break
+            continue
+        if as_json:
+            results.append(result.to_dict())
+        else:
+            click.echo(f"{result}\n")
+        if strict and result.kind == "check" and not _all_true(result.to_dict()["verdict"]):
+            statuses.add(NOT_TRUE)
+        if INTERRUPTED in statuses:
+            break
+    if as_json:
+        click.echo(json.dumps({"results": results}, allow_nan=False))
+    sys.exit(next(s for s in (INTERRUPTED, BAD_INPUT, FAILED, NOT_TRUE, 0) if s in statuses))
+
+
+def _all_true(verdict: object) -> bool:
+    return all(verdict) if isinstance(verdict, list) else bool(verdict)
+
+
+@main.command()
+@_FILE
+@_STATEMENTS
+@click.option("--equations", "view", flag_value="equations", help="The ODEs and the propensities.")
+@click.option("--ir", "view", flag_value="ir", help="What each kernel is made from.")
+@click.option("--llvm", "view", flag_value="llvm", help="Each kernel's optimised LLVM IR.")
+@click.option("--asm", "view", flag_value="asm", help="Each kernel's assembly for this processor.")
+def show(file: Path, statements: Sequence[str], view: str | None) -> None:
+    """Check FILE and print what it means.
+
+    \b
+    rxnc show enzyme.rxn --equations
+    """
+    from rxnc.show import VIEWS
+
+    click.echo(VIEWS[view or "model"](_load(file, statements)))
+
+
+@main.command()
+@click.argument("source", type=click.Path(path_type=Path))
+@click.argument("destination", type=click.Path(path_type=Path, dir_okay=False))
+@click.option("--force", is_flag=True, help="Replace DESTINATION if it exists.")
+def convert(source: Path, destination: Path, force: bool) -> None:
+    """Write the model of SOURCE as .rxn, or as SBML (.xml, .sbml).
+
+    \b
+    rxnc convert model.xml model.rxn
+    """
+    from rxnc.conversion import convert
+
+    for note in convert(source, destination, force):
+        click.echo(f"note: {note}", err=True)
+
+
+@main.command()
+@click.option("--clear", is_flag=True, help="Delete what is cached.")
+def cache(clear: bool) -> None:
+    """Show the cache of compiled kernels. RXNC_CACHE sets its folder.
+
+    \b
+    rxnc cache --clear
+    """
+    from rxnc.compiler import cache
+
+    try:
+        for entry in cache.entries() if clear else ():
+            entry.unlink(missing_ok=True)
+        sizes = [entry.stat().st_size for entry in cache.entries()]
+    except OSError as fault:
+        raise ExperimentError(f"cannot use the cache: {fault}") from None
+    click.echo(f"{cache.directory()}: {len(sizes):,} entries, {sum(sizes) / 1e6:.1f} MB")
