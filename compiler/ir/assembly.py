@@ -39,14 +39,8 @@ def lowering_for(model: Model, engine: str) -> Lowering:
         )
 
     from rxnc.compiler.ir.reduction import reduce
-    from rxnc.compiler.ir.reduction_fast import slow_part
 
-    lower = Lowering(reduce(model), engine)
-    # Setting a species of a fast reaction sets what it is before the first equilibrium.
-    for name in model.states:
-        if slow_part(name) in lower.slots:
-            lower.slots[name] = lower.slots[slow_part(name)]
-    return lower
+    return Lowering(reduce(model), engine)
 
 
 def assemble(lower: Lowering) -> System:

@@ -55,6 +55,7 @@ class Lowering:
         }
         declared |= {name: s.initial for name, s in model.states.items()}
         self.slots = {name: slot for slot, name in enumerate(declared)}
+        self.slots |= {s.stands_for: self.slots[n] for n, s in model.states.items() if s.stands_for}
         self.defaults = [x.value if x and x.is_constant else math.nan for x in declared.values()]
         self._done: dict[_Task, Expr] = {}
 

@@ -30,11 +30,6 @@ from rxnc.compiler.ir.roots import checked, falling_root, jumps, magnitude, ment
 _SLIGHTLY_NEGATIVE = -1e-6
 
 
-def slow_part(name: str) -> str:
-    """The name of a species' hidden state."""
-    return f"{name} (slow part)"
-
-
 def equilibrate(model: Model) -> Model:
     return _Equilibrium(model).reduced()
 
@@ -54,14 +49,18 @@ class _Equilibrium:
         for extent, changes in self.changes.items():
             for name, count in changes:
                 moves.setdefault(name, []).append(count * symbol(extent))
-        self.hidden = {name: slow_part(name) for name in moves}
+        self.hidden = {name: fresh_name(f"{name} (slow part)", self.taken) for name in moves}
         self.values = {
             symbol(name): symbol(self.hidden[name]) + total(terms) / self.lowering.volume(name)
             for name, terms in moves.items()
         }
         self.lets = dict(model.lets) | {x.value: Let(value) for x, value in self.values.items()}
         self.states = {
-            self.hidden.get(name, name): replace(s, initial=self._before_equilibrium(s.initial))
+            self.hidden.get(name, name): replace(
+                s,
+                initial=self._before_equilibrium(s.initial),
+                stands_for=name if name in self.hidden else None,
+            )
             for name, s in model.states.items()
         }
         self.guesses: list[str] = []
