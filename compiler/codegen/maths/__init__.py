@@ -1,7 +1,7 @@
 """Elementary and special functions, written on the lane layer so that they run across lanes.
 
 A lane's result depends only on its own arguments, and has the same bits at every lane count and
-on every processor. Each function states the largest error that was measured for it.
+on every processor. Each function states a bound just above its largest measured error.
 """
 
 from __future__ import annotations

@@ -45,7 +45,10 @@ def _invert(u: Value, mean: Value, total: Value, ratio: Callable[[Value], Value]
 
 @subroutine
 def log_poisson_mass(k: Value, mean: Value) -> Value:
-    """For k >= 7 and a mean that is not tiny. It never subtracts terms of the size of the mean."""
+    """For a mean that is not tiny. It never subtracts terms of the size of the mean.
+
+    Stirling's series makes it right to 6e-10 at k = 2, and to rounding from k = 5.
+    """
     n = k + 1.0
     quotient, reciprocal = n / mean, 1.0 / n
     log_quotient = fma(fma(-quotient, mean, n), reciprocal, ln_of_normal(quotient))
@@ -78,8 +81,7 @@ def _transformed_rejection(
 
 
 def _log_mass_of_large_mean(k: Value, mean: Value) -> Value:
-    # The counts that this leaves out have a probability below 2e-16, and it is out by less than
-    # 1e-5 of the probability of the rest below 7, which is 3e-11.
+    # Counts below 2 have a probability under 2e-16.
     return select(k >= 2.0, log_poisson_mass(k, mean), -math.inf)
 
 
@@ -88,25 +90,33 @@ def _small_poisson(u: Value, mean: Value) -> Value:
     return _invert(u, mean, exp(mean), lambda reciprocal: mean * reciprocal)
 
 
+@subroutine
+def _large_poisson(key: Value, mean: Value, where: Value) -> Value:
+    """With a generator of its own, it is compiled once however many reactions leap."""
+    b = fma(sqrt(mean), 2.53, 0.931)
+    alpha, squeeze = 1.1239 + 1.1328 / (b - 3.4), 0.9277 - 3.6224 / (b - 2.0)
+    hat = (fma(b, 0.02483, -0.059), b, mean + 0.43, alpha, squeeze)
+    valid = where & (mean > 0.0) & (mean < math.inf)
+    return _transformed_rejection(
+        Generator.at(key), valid, hat, lambda k: _log_mass_of_large_mean(k, mean)
+    )
+
+
 def poisson(generator: Generator, mean: Value, where: Value) -> Value:
-    """NaN unless the mean is finite and not negative. Lanes outside `where` give 0."""
+    """NaN unless the mean is finite and not negative. Lanes outside `where` give 0.
+
+    It takes one word of the stream, whatever the mean.
+    """
     code = mean.code
-    small = where & (mean >= 0.0) & (mean < LARGE_MEAN)
-    count, u = code.variable(0.0), generator.uniform(small)
+    small = (mean >= 0.0) & (mean < LARGE_MEAN)
+    count, u = code.variable(0.0), generator.uniform(where)
     # exp(-mean) >= 1 - mean, so rare reactions seldom need more than this test.
-    unsure = small & (u > 1.0 - mean)
+    unsure = where & small & (u > 1.0 - mean)
     with code.when(unsure):
         count.set(_small_poisson(select(unsure, u, 0.0), select(unsure, mean, 0.0)))
-    other = where & ~small
-    with code.when(other):
-        b = fma(sqrt(mean), 2.53, 0.931)
-        alpha, squeeze = 1.1239 + 1.1328 / (b - 3.4), 0.9277 - 3.6224 / (b - 2.0)
-        hat = (fma(b, 0.02483, -0.059), b, mean + 0.43, alpha, squeeze)
-        large = other & (mean > 0.0) & (mean < math.inf)
-        drawn = _transformed_rejection(
-            generator, large, hat, lambda k: _log_mass_of_large_mean(k, mean)
-        )
-        count.set(drawn, other)
+    large = where & ~small
+    with code.when(large):
+        count.set(_large_poisson(u.bits(), mean, large), large)
     return count.value
 
 
