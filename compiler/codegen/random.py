@@ -81,15 +81,33 @@ class Generator:
 
     def uniform(self, where: Value | None = None) -> Value:
         """The midpoint of one of 2^52 equal cells of (0, 1), so never 0 and never 1."""
-        return ((self.bits(where) >> 12) | _bits(1.0)).from_bits() - (1 - 2**-53)
+        return _fraction(self.bits(where))
+
+    def pair(self, where: Value | None = None) -> tuple[Value, Value]:
+        """Two uniforms for the price of one, from the two halves of a word.
+
+        Each takes its low bits from the other's half. So each alone is as fine as `uniform`,
+        and they are independent down to cells of 2^-32 by 2^-32.
+        """
+        word = self.bits(where)
+        return _fraction(word), _fraction(rotate_left(word, 32))
 
     def exponential(self, rate: Operand = 1.0, where: Value | None = None) -> Value:
-        """Infinite at rate 0. The logarithm is right to 4e-13, and shares the one division."""
-        u = self.uniform(where).bits()
-        # u = 2^exponent * (1 + f). The biased exponent becomes a real by way of its bits.
-        shifted = u + (_bits(1.0) - _bits(math.sqrt(0.5)))
-        f = ((shifted & (2**52 - 1)) + _bits(math.sqrt(0.5))).from_bits() - 1.0
-        exponent = ((shifted >> 52) | _bits(2.0**52)).from_bits() - (2.0**52 + 1023)
-        denominator = polynomial(f, _DENOMINATOR)
-        numerator = fma(exponent * -math.log(2), denominator, f * polynomial(f, _NUMERATOR))
+        """Infinite at rate 0."""
+        numerator, denominator = minus_log(self.uniform(where))
         return numerator / (denominator * rate)
+
+
+def _fraction(word: Value) -> Value:
+    return ((word >> 12) | _bits(1.0)).from_bits() - (1 - 2**-53)
+
+
+def minus_log(u: Value) -> tuple[Value, Value]:
+    """-ln u for a uniform, right to 4e-13, as a positive numerator and denominator, so that the
+    caller's division can serve twice."""
+    # u = 2^exponent * (1 + f). The biased exponent becomes a real by way of its bits.
+    shifted = u.bits() + (_bits(1.0) - _bits(math.sqrt(0.5)))
+    f = ((shifted & (2**52 - 1)) + _bits(math.sqrt(0.5))).from_bits() - 1.0
+    exponent = ((shifted >> 52) | _bits(2.0**52)).from_bits() - (2.0**52 + 1023)
+    denominator = polynomial(f, _DENOMINATOR)
+    return fma(exponent * -math.log(2), denominator, f * polynomial(f, _NUMERATOR)), denominator

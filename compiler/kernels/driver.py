@@ -99,7 +99,8 @@ class _Driver:
 
     def _step(self, lanes: Value) -> None:
         run, engine, events = self.run, self.engine, self.events
-        run.steps.add(1, where=lanes)
+        if run.steps is not run.events:
+            run.steps.add(1, where=lanes)
         limit = minimum(events.next_time, self.horizon[0]) if events else self.horizon[0]
         segment = engine.propose(lanes, limit)
         if events:

@@ -59,6 +59,7 @@ class Run:
 
         self.time = self.variable(REAL)
         self.steps = self.variable(INT)
+        """What `max_steps` limits. An engine whose steps all fire may make this `events`."""
         self.events = self.variable(INT)
         """Reactions fired, as the engine counts them."""
         self.constants = Constants(self, request.inputs)

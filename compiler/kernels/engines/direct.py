@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 from functools import reduce
 
-from rxnc.compiler.codegen.lanes import Value, minimum, select
+from rxnc.compiler.codegen.lanes import Value, fma, minimum, select
+from rxnc.compiler.codegen.random import minus_log
 from rxnc.compiler.ir.system import Channel
 from rxnc.compiler.kernels.contracts import Engine, Jump, Segment
 from rxnc.compiler.kernels.run import Run
 from rxnc.compiler.kernels.state import State
 
 _MAX_IN_REGISTERS = 64
+# Mass action of up to this order, with a constant below this, cannot reach this total.
+_SAFE_ORDER, _MAX_RATE, _MAX_TOTAL = 8, 1e150, 1e300
 BAD_PROPENSITY = (
-    "the propensity of `{culprit}` is negative, infinite or not a number at time {time}"
+    "the propensity of `{culprit}` is negative, too large or not a number at time {time}"
 )
 NEGATIVE_COUNT = (
     "`{culprit}` fired at time {time} without the molecules that it takes; "
@@ -29,6 +31,10 @@ def may_overdraw(channel: Channel) -> list[tuple[int, float]]:
     return [(i, -change.value) for i, change in channel.changes if -change.value > orders.get(i, 0)]
 
 
+def _is_open_ended(channel: Channel) -> bool:
+    return bool(channel.rate.varies) or sum(order for _, order in channel.reactants) > _SAFE_ORDER
+
+
 def check_rate_constants(run: Run) -> None:
     """A rate that is constant needs checking only once."""
     fixed = [channel for channel in run.system.channels if not channel.rate.varies]
@@ -37,7 +43,7 @@ def check_rate_constants(run: Run) -> None:
 
     def check(lanes: Value) -> None:
         with run.code.range(len(first_users)) as i:
-            is_bad = lanes & ~((rates[i] >= 0) & (rates[i] < math.inf))
+            is_bad = lanes & ~((rates[i] >= 0) & (rates[i] < _MAX_RATE))
             run.fail(is_bad, BAD_PROPENSITY, list(first_users.values()), i)
 
     run.constants.on_setup(check)
@@ -53,33 +59,44 @@ class DirectMethod(Engine):
         self._names = [channel.name for channel in self._channels]
         self.is_random = bool(self._channels)
         check_rate_constants(run)
+        if not self.system.actions:
+            run.steps = run.events
 
     def propose(self, lanes: Value, limit: Value) -> Segment:
         run, point = self.run, self.run.now()
         propensities = [point(self.system.propensity(channel)) for channel in self._channels]
         self._sums = list(itertools.accumulate(propensities or [self.code.constant(0.0)]))
         self._check(lanes, propensities)
-        # A total of -0.0, as from 0 * (0 - 1), would put the next firing infinitely long ago.
-        self._firing_time = point.time + run.generator.exponential(abs(self._sums[-1]))
-        end = minimum(self._firing_time, limit)
-        return Segment(run, lanes, point.time, end, lambda i: [self.state[i]])
+        total = self._sums[-1]
+        for_time, for_choice = run.generator.pair()
+        numerator, denominator = minus_log(for_time)
+        # Adding 0 turns a total of -0.0, as from 0 * (0 - 1), into one that waits for ever.
+        speed = fma(denominator, total, 0.0)
+        # Decided without the division, so that the next step need not wait for it.
+        self._fires = lanes & (numerator < (limit - point.time) * speed)
+        self._position = for_choice * total
+        self._end = minimum(point.time + numerator / speed, limit)
+        return Segment(run, lanes, point.time, self._end, lambda i: [self.state[i]])
 
     def _check(self, lanes: Value, propensities: list[Value]) -> None:
-        laws = [a for a, c in zip(propensities, self._channels, strict=True) if c.rate.varies]
-        is_sound = reduce(lambda ok, a: ok & (a >= 0), laws, self._sums[-1] < math.inf)
+        laws = [a for a, c in zip(propensities, self._channels, strict=True) if _is_open_ended(c)]
+        if not laws:
+            return
+        is_sound = reduce(lambda ok, a: ok & (a >= 0), laws, self._sums[-1] < _MAX_TOTAL)
         with self.code.when(lanes & ~is_sound, rare=True):
             culprit = self.code.constant(0)
             for j, a in reversed(list(enumerate(propensities))):
-                culprit = select((a >= 0) & (self._sums[j] < math.inf), culprit, j)
+                culprit = select((a >= 0) & (self._sums[j] < _MAX_TOTAL), culprit, j)
             self.run.fail(lanes & ~is_sound, BAD_PROPENSITY, self._names, culprit)
 
     def commit(self, segment: Segment) -> None:
         run = self.run
-        fires = segment.live & (segment.end == self._firing_time)
-        position = run.generator.uniform() * self._sums[-1]
-        below = [position < partial for partial in self._sums]
+        fires = self._fires
+        if segment.end is not self._end:
+            fires &= segment.end == self._end
         # The position is always below the total, and never chooses a channel that adds nothing.
-        chosen = [fires & below[0]] + [fires & b & ~a for a, b in itertools.pairwise(below)]
+        reached = [fires] + [fires & (self._position >= partial) for partial in self._sums[:-1]]
+        chosen = [a ^ b for a, b in itertools.pairwise(reached)] + reached[-1:]
         chosen = chosen[: len(self._channels)]
         self._check_overdrafts(chosen)
         for is_chosen, channel in zip(chosen, self._channels, strict=True):
