@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
-import difflib
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from operator import eq
 
 from rxnc.runtime.abi import InputError
 
 _CONTEXT_COLUMNS = 80
+_LONGEST_LINE = 1_000
+_COMPARED_CHARACTERS = 30_000
+"""How much of the known names a suggestion looks at, as comparing them is slow."""
+
+
+def _printable(text: str) -> str:
+    """Control characters would move the caret, or act on the terminal."""
+    if len(text) > _LONGEST_LINE:
+        text = f"{text[: _LONGEST_LINE // 2]}...{text[-_LONGEST_LINE // 2 :]}"
+    return "".join(char if char.isprintable() or char == "\n" else " " for char in text)
 
 
 @dataclass(frozen=True)
@@ -44,8 +55,7 @@ class Span:
         """The line, cut to what is near the span, with carets under it."""
         first = self.start - min(self.column - 1, _CONTEXT_COLUMNS)
         line = self.source.text[first : self.start + _CONTEXT_COLUMNS].split("\n")[0].rstrip()
-        # Control characters would move the caret, or act on the terminal.
-        line = "".join(char if char.isprintable() else " " for char in line)
+        line = _printable(line)
         offset = self.start - first
         carets = "^" * max(1, min(self.end - self.start, len(line) - offset))
         return f"    {line}\n    {' ' * offset}{carets}"
@@ -58,11 +68,11 @@ class Diagnostic:
     hint: str | None = None
 
     def __str__(self) -> str:
-        lines = [f"error: {self.message}"]
+        lines = [f"error: {_printable(self.message)}"]
         if self.span is not None:
             lines = [f"{self.span}: {lines[0]}", self.span.excerpt()]
         if self.hint is not None:
-            lines.append(f"    hint: {self.hint}")
+            lines.append(f"    hint: {_printable(self.hint)}")
         return "\n".join(lines)
 
 
@@ -82,6 +92,19 @@ def error(message: str, span: Span | None = None, hint: str | None = None) -> So
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str | None:
-    by_lower_case = {candidate.lower(): candidate for candidate in known}
-    close = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
-    return f"did you mean `{by_lower_case[close[0]]}`?" if close else None
+    import difflib
+
+    def folded(text: str) -> str:
+        return unicodedata.normalize("NFKC", text[:_LONGEST_LINE]).casefold()
+
+    wanted = folded(name)
+    spellings = {folded(candidate): candidate for candidate in known}
+
+    def matching_from_both_ends(text: str) -> int:
+        return sum(map(eq, wanted, text)) + sum(map(eq, reversed(wanted), reversed(text)))
+
+    count = _COMPARED_CHARACTERS // max(len(wanted), 10)
+    likeliest = sorted(spellings, key=matching_from_both_ends, reverse=True)[:count]
+    # One wrong letter is half of a two-letter name.
+    close = difflib.get_close_matches(wanted, likeliest, 1, 0.5 if len(wanted) == 2 else 0.6)
+    return f"did you mean `{spellings[close[0]]}`?" if close else None

@@ -11,10 +11,10 @@ from rxnc.compiler.ir.dependence import USES, Uses
 from rxnc.compiler.ir.distributions import FAMILIES, Distribution
 from rxnc.compiler.ir.expr import Expr, fold, make, symbol
 from rxnc.compiler.ir.model import Definition
-from rxnc.compiler.ir.operators import OPERATORS, PATH
+from rxnc.compiler.ir.operators import OPERATORS
 from rxnc.compiler.syntax import builtins, limits
 from rxnc.compiler.syntax.faults import TooManyFaultsError
-from rxnc.compiler.syntax.paths import check_path_operator
+from rxnc.compiler.syntax.paths import check_operator
 from rxnc.compiler.syntax.places import INSTANT
 from rxnc.compiler.syntax.scope import CALLABLES, LABELS, VALUES, with_article
 from rxnc.compiler.syntax.tree import Node
@@ -68,9 +68,7 @@ def call(reader: Reader, node: Node) -> Steps[Expr]:
     operands = yield from reader.numbers(arguments)
     if word in ("d", "delay"):
         reader.admit(node, Uses.HISTORY)
-        if any(scope.dependence.uses(operand) & ~INSTANT for operand in operands):
-            raise node.error(f"`{word}` takes only expressions of the state and of time")
-    return builtin.build(*operands)
+    return check_operator(builtin.build(*operands), node, scope.dependence)
 
 
 def _is_plain_builtin(word: str) -> bool:
@@ -142,10 +140,7 @@ def _inline(reader: Reader, node: Node, definition: Definition, nodes: list[Node
         for formal, actual in zip(old.args, args, strict=True):
             if formal.op == "argument" and formal.value not in definition.conditions:
                 reader.to_number(nodes[formal.value], actual)
-        new = old.with_args(args)
-        if new.op in PATH:
-            check_path_operator(new, node, scope.dependence)
-        return new
+        return check_operator(old.with_args(args), node, scope.dependence)
 
     return fold(definition.body, rebuild, known)
 
@@ -159,10 +154,10 @@ def _windowed(reader: Reader, node: Node, window: Node, arguments: list[Node]) -
     if op == "fired":
         label = _bare_name(argument, "the label of a reaction or an event")
         reader.scope.require(label, LABELS, "`fired` counts a labelled reaction or event")
-        return reader.path_operator(node, op, *times, value=label.text)
+        return reader.operator(node, op, *times, value=label.text)
     convert = reader.to_condition if OPERATORS[op].takes[-1] == "b" else reader.to_number
     operand = convert(argument, (yield argument))
-    return reader.path_operator(node, op, times[0], times[-1], operand)
+    return reader.operator(node, op, times[0], times[-1], operand)
 
 
 def _bare_name(node: Node, wanted: str) -> Node:
@@ -177,7 +172,7 @@ def _special(reader: Reader, node: Node, word: str, argument: Node) -> Steps[Exp
         return make("noise", value=_bare_name(argument, "a name for the noise, as in `w`").text)
     if word == "robustness":
         reader.admit(node, Uses.QUANTITY)
-        return reader.path_operator(node, word, reader.to_condition(argument, (yield argument)))
+        return reader.operator(node, word, reader.to_condition(argument, (yield argument)))
     if word == "initial":
         if not reader.place.is_read_at_start:
             raise node.error(

@@ -9,7 +9,7 @@ from pathlib import Path
 from rxnc.compiler.diagnostics import did_you_mean
 from rxnc.compiler.ir.experiment import Experiment, Program
 from rxnc.compiler.ir.model import ENGINES, Model
-from rxnc.compiler.syntax import dynamics, values
+from rxnc.compiler.syntax import cycles, dynamics, values
 from rxnc.compiler.syntax.experiments import check_experiment
 from rxnc.compiler.syntax.expressions import Reader
 from rxnc.compiler.syntax.faults import Faults
@@ -44,6 +44,8 @@ def check(base: Model, statements: list[Node], libraries: list[Model], folder: P
                 _LABELLED[statement.kind](scope, statement, label.text if label else None)
             elif statement.kind in _PLAIN:
                 _PLAIN[statement.kind](scope, statement)
+    if scope.reads_fluxes:
+        cycles.check_fluxes(scope)
     experiments = _check_experiments(scope, parts, folder)
     scope.faults.raise_any()
     declares_nothing = len(experiments) == len(statements) and not libraries

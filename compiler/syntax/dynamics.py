@@ -11,6 +11,7 @@ from rxnc.compiler.ir.dependence import Uses
 from rxnc.compiler.ir.expr import ONE, ZERO, Expr, fold
 from rxnc.compiler.ir.model import Constraint, Event, Reaction, Side
 from rxnc.compiler.syntax.expressions import Reader, number_literal
+from rxnc.compiler.syntax.paths import check_delay
 from rxnc.compiler.syntax.places import INSTANT, PER_RUN, Place
 from rxnc.compiler.syntax.scope import Scope
 from rxnc.compiler.syntax.tree import Node
@@ -121,8 +122,7 @@ def _rate(scope: Scope, node: Node, reactants: Side) -> tuple[Expr, bool]:
 
 def _delay(scope: Scope, node: Node, site: str) -> Expr:
     delay = Reader(scope, _DELAY, site=f"{site} delay").number(node)
-    if delay.is_constant and not delay.value >= 0:
-        raise node.error(f"a delay must be at least 0, not {delay.value:g}")
+    check_delay(delay, node)
     return delay
 
 

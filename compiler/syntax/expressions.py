@@ -7,7 +7,7 @@ recursion, but uses none of Python's stack.
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Hashable, Mapping
 from functools import reduce
 from itertools import pairwise
 from typing import TypeVar
@@ -16,7 +16,7 @@ from rxnc.compiler.ir.dependence import Uses
 from rxnc.compiler.ir.expr import TIME, ZERO, Expr, as_condition, as_number, constant, make, symbol
 from rxnc.compiler.syntax import builtins, calls
 from rxnc.compiler.syntax.builtins import ARITHMETIC, RELATIONS
-from rxnc.compiler.syntax.paths import check_path_operator
+from rxnc.compiler.syntax.paths import check_operator
 from rxnc.compiler.syntax.places import TIME_BOUND, Place
 from rxnc.compiler.syntax.scope import CALLABLES, VALUES, Scope
 from rxnc.compiler.syntax.tree import Node
@@ -121,10 +121,8 @@ class Reader:
         if uses and (refused := uses & ~self.place.allows):
             raise self.place.refusal(node, refused)
 
-    def path_operator(self, node: Node, op: str, *operands: Expr, value: object = None) -> Expr:
-        expr = make(op, *operands, value=value)
-        check_path_operator(expr, node, self.scope.dependence)
-        return expr
+    def operator(self, node: Node, op: str, *operands: Expr, value: Hashable = None) -> Expr:
+        return check_operator(make(op, *operands, value=value), node, self.scope.dependence)
 
     def _leaf(self, node: Node) -> Expr | None:
         match node.kind:
@@ -155,6 +153,7 @@ class Reader:
             return self.local[name]
         kind, value = scope.kind(name), symbol(name)
         if kind in VALUES:
+            scope.reads_fluxes |= kind == "reaction"
             if not scope.is_placeholder(value):
                 self.admit(node, scope.dependence.uses(value))
         elif kind is None and name in builtins.CONSTANTS:
@@ -212,7 +211,7 @@ class Reader:
         self.admit(window, Uses.FORMULA)
         bounds = yield from self.bounds(window)
         operands = yield from self._conditions((left, right))
-        return self.path_operator(window, "until", *bounds, *operands)
+        return self.operator(window, "until", *bounds, *operands)
 
     def _negation(self, keyword: Node, operand: Node) -> Steps[Expr]:
         return make("not", *(yield from self._conditions((operand,))))
@@ -234,7 +233,7 @@ class Reader:
         nodes, values = [*parts[3::5], parts[-1]], []
         for node in nodes:
             values.append((yield node))
-        is_condition = all(value.is_boolean for value in values)
+        is_condition = all(map(self.is_condition, values))
         if not is_condition:
             values = [self.to_number(*pair) for pair in zip(nodes, values, strict=True)]
         result = values.pop()
@@ -243,13 +242,8 @@ class Reader:
                 result = make(
                     "or", make("and", test, value), make("and", make("not", test), result)
                 )
-            elif self.scope.dependence.uses(test) & Uses.FORMULA:
-                raise parts[0].error(
-                    "`if` cannot choose a number by a temporal formula",
-                    "`E(q where formula)` averages over the runs in which a formula holds",
-                )
             else:
-                result = make("select", test, value, result)
+                result = self.operator(parts[0], "select", test, value, result)
         return result
 
 

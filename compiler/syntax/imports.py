@@ -15,6 +15,7 @@ from rxnc.compiler.ir.model import Model
 from rxnc.compiler.syntax import libraries, limits
 from rxnc.compiler.syntax.checker import check, unlabelled
 from rxnc.compiler.syntax.faults import Faults
+from rxnc.compiler.syntax.lexer import has_more_tokens
 from rxnc.compiler.syntax.parser import parse
 from rxnc.compiler.syntax.tree import Node
 
@@ -46,6 +47,8 @@ def read_source(path: Path, span: Span | None = None) -> Source:
 def make_source(name: str, text: str) -> Source:
     if len(text) > limits.CHARACTERS:
         raise error(f"{name} is longer than {limits.CHARACTERS:,} characters")
+    if has_more_tokens(text, limits.TOKENS):
+        raise error(f"{name} has more than {limits.TOKENS:,} names, numbers and symbols")
     # One letter must be one name, whether or not an editor stored its accent apart.
     return Source(
         name, unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -39,7 +40,7 @@ _TOKEN = re.compile(
     rf"""(?:[^\S\n]|[\u200b\u2060\ufeff])*+ (?:\#[^\n]*+)?
     (?: (?P<WORD>{WORD})
       | (?P<NUMBER>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+{_MINUS}]?[0-9]+)?)
-      | (?P<NEWLINE>\n|\Z)
+      | (?P<NEWLINE>\n(?:\s++|\#[^\n]*+)*+|\Z)
       | (?P<NAME>`[^`\n]+`)
       | (?P<STRING>"[^"\n]*"|\u201c[^\u201d\n]*\u201d)
       | (?P<SYMBOL><->|<=>|-->|=>|[-{_MINUS}]>|[<>=!]=|\*\*|&&|\|\||//|:=|.)
@@ -47,6 +48,10 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _PLAIN_MINUS = str.maketrans(_MINUS, "--")
+
+
+def has_more_tokens(text: str, count: int) -> bool:
+    return len(text) > count and any(itertools.islice(_TOKEN.finditer(text), count, None))
 
 
 def tokens(source: Source, start: int = 0) -> Iterator[Node]:

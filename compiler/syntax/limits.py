@@ -1,7 +1,10 @@
 """The sizes past which a text is refused. docs/language.md states them."""
 
-CHARACTERS = 32_000_000
+CHARACTERS = 64_000_000
 """In a file with all its imports."""
+
+TOKENS = 3_000_000
+"""Names, numbers and symbols in one file."""
 
 IMPORTS = 1_000
 NESTING = 1_000

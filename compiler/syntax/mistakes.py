@@ -62,6 +62,7 @@ _FOREIGN = {
 _OPERATORS = frozenset(
     {"+", "-", "*", "/", "^", "<", "<=", "==", "!=", ">=", ">", "U", "and", "or", "implies"}
 )
+_WORDS = frozenset({"WORD", "NAME", "NUMBER", "STRING"})
 _OPERANDS = frozenset({"NAME", "NUMBER", "time", "pi", ")"})
 _DESCRIPTIONS = {
     "NAME": "a name",
@@ -76,19 +77,26 @@ class LineBreak(NamedTuple):
 
     newline: Node
     after: Node
-    in_brackets: bool
+
+
+def _start_of_line(before: Node) -> list[Node]:
+    """A few of the tokens that follow `before`."""
+    following = itertools.islice(tokens(before.source, before.end), 12)
+    return list(itertools.takewhile(lambda token: token.kind != "NEWLINE", following))
+
+
+def _has_arrow(line: list[Node]) -> bool:
+    return any(token.kind in ("->", "<->") for token in line)
 
 
 def starts_statement(newline: Node) -> bool:
     """Whether the next line plainly starts a statement, rather than continuing one."""
-    line = tokens(newline.source, newline.end)
-    head = list(itertools.takewhile(lambda t: t.kind != "NEWLINE", itertools.islice(line, 9)))
-    kinds = [token.kind for token in head]
-    if len(head) < 2:
+    line = _start_of_line(newline)
+    if len(line) < 2:
         return False
-    if kinds[0] == "WORD" and head[0].text in EXAMPLES:
-        return kinds[1] in ("WORD", "NAME", "NUMBER", "STRING")
-    return kinds[1] in (":", "'") or "->" in kinds or "<->" in kinds
+    if line[0].kind == "WORD" and line[0].text in EXAMPLES and line[1].kind in _WORDS:
+        return True
+    return line[1].kind in (":", "'") or _has_arrow(line)
 
 
 def swallowed_a_statement(line_break: LineBreak, failed: Node) -> bool:
@@ -123,26 +131,34 @@ def glued(fed: list[Node], name: Node) -> SourceError | None:
 def unexpected(
     token: Node, fed: list[Node], open_brackets: list[Node], acceptable: set[str]
 ) -> SourceError:
-    head = [*fed, token][2 if len(fed) > 1 and fed[1].kind == ":" else 0 :]
-    first = head[0]
-    if first.kind == "NAME" and first.text in _PLANNED_STATEMENTS and len(head) == 2:
+    first, *rest = [*fed, token][2 if len(fed) > 1 and fed[1].kind == ":" else 0 :]
+    starts_with_unknown_word = first.kind == "NAME" and len(rest) == 1
+    if starts_with_unknown_word and first.text in _PLANNED_STATEMENTS:
         return first.error(f"this version of rxnc has no `{first.text}` statement")
     if token.kind == "NAME" and token.text in _PLANNED_CLAUSES and "$END" in acceptable:
         return token.error(f"this version of rxnc has no `{token.text}` clause")
     if token.kind in _FOREIGN:
-        return token.error(f"unexpected {_describe(token)}", _FOREIGN[token.kind])
+        return token.error(f"{_describe(token)} has no meaning here", _FOREIGN[token.kind])
     if token.kind == "NEWLINE" and open_brackets:
         return _never_closed(open_brackets[-1])
+    if _is_meant_as_name(token, fed, acceptable):
+        return _reserved(token)
     if not fed:
         return _bad_start(token)
-    if token.kind in RESERVED and "NAME" in acceptable and "NUMBER" not in acceptable:
-        return _reserved(token)
-    if first.kind == "NAME" and len(head) == 2 and token.kind not in ("@", "-"):
+    if starts_with_unknown_word and token.kind != "@" and not _has_arrow(_start_of_line(first)):
         return _no_statement(first, token)
     hint = _hint(token, fed, acceptable)
     if hint is None and first.kind in EXAMPLES:
         hint = f"for example: {EXAMPLES[first.kind]}"
     return token.error(f"expected {_listed(acceptable)}, not {_describe(token)}", hint)
+
+
+def _is_meant_as_name(token: Node, fed: list[Node], acceptable: set[str]) -> bool:
+    if token.kind not in RESERVED or "NAME" not in acceptable:
+        return False
+    if not fed:
+        return any(after.kind in (":", "'", "->", "<->") for after in _start_of_line(token)[:1])
+    return "time" not in acceptable and fed[-1].kind != "]"
 
 
 def _reserved(token: Node) -> SourceError:
@@ -177,15 +193,14 @@ def _no_statement(first: Node, token: Node) -> SourceError:
 
 def _hint(token: Node, fed: list[Node], acceptable: set[str]) -> str | None:
     last = fed[-1]
-    in_expression = "*" in acceptable
     if token.kind == "=" and "==" in acceptable:
         return "compare with `==`"
     if token.kind == "if" and "NUMBER" in acceptable:
         return "put the whole `if ... then ... else ...` in parentheses"
-    if (last.kind == "]" and acceptable <= {"(", "NAME"}) or (
-        acceptable == {"["} and len(fed) > 1 and fed[-2].kind == "]"
-    ):
+    if any(recent.kind == "]" for recent in fed[-2:]) and acceptable <= {"(", "[", "NAME"}:
         return "put the operand in parentheses, as in `F[0, 10] (A > 5)`"
+    if last.kind == "NUMBER" and acceptable == {"NAME"}:
+        return "write `2 A` for two of `A`, and leave a side empty for nothing"
     if last.kind == "U":
         return "`U` needs time bounds, as in `a U[0, 10] b`"
     if token.kind == "NUMBER" and last.kind == "," and last.end == token.start:
@@ -194,7 +209,9 @@ def _hint(token: Node, fed: list[Node], acceptable: set[str]) -> str | None:
         return "a reaction ends with its rate, as in `A -> B @ k`"
     if "->" in acceptable:
         return "a reaction reads `2 A + B -> C @ k`"
-    if in_expression and last.kind in _OPERANDS and token.kind in ("NAME", "("):
+    if {"*", ":"} <= acceptable and token.kind == "NAME":
+        return "an event reads `at 10: A = 0`"
+    if "*" in acceptable and last.kind in _OPERANDS and token.kind in ("NAME", "("):
         return "write `*` to multiply, or a comma between items"
     return None
 
@@ -203,7 +220,7 @@ def _describe(token: Node) -> str:
     if token.kind == "NEWLINE":
         return "the end of the line"
     text = token.span.text
-    if (len(text) == 1 and not text.isascii() | text.isalpha()) or not text.isprintable():
+    if len(text) == 1 and not (text.isalpha() or (text.isascii() and text.isprintable())):
         return f"the character U+{ord(text[0]):04X} {unicodedata.name(text[0], '')}".rstrip()
     return "a backtick" if text == "`" else f"`{text[:40]}`"
 
@@ -218,7 +235,7 @@ def _listed(acceptable: set[str]) -> str:
     words = []
     if "*" in acceptable:
         words = ["an operator"]
-        acceptable = acceptable - _OPERATORS - {"(", "["} | (acceptable & {"=="} - {"==", "<"})
+        acceptable = acceptable - _OPERATORS - {"(", "["}
         if "$END" in acceptable:
             acceptable &= {"$END", ",", ":"}
     # The end of the line sorts last.

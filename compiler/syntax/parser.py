@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import io
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
@@ -81,7 +82,7 @@ def parse_lone_expression(source: Source) -> Node:
     first = next(token for token in stream if token.kind != "NEWLINE" or not token.text)
     # An expression is read as the operand of a statement that takes nothing else.
     keyword = Node("when", source, first.start, first.start, [], "when")
-    statement = _StatementReader(keyword, _prepend(first, stream)).read()
+    statement = _StatementReader(keyword, itertools.chain([first], stream)).read()
     trigger, *rest = statement.children
     extra = [*filter(None, rest), *(token for token in stream if token.kind != "NEWLINE")]
     if extra:
@@ -90,19 +91,15 @@ def parse_lone_expression(source: Source) -> Node:
     return expression
 
 
-def _prepend(first: Node, rest: Iterator[Node]) -> Iterator[Node]:
-    yield first
-    yield from rest
-
-
 class _StatementReader:
     def __init__(self, first: Node, stream: Iterator[Node]) -> None:
         grammar, self._literals = _grammar()
-        self._parser = grammar.parse_interactive("")
+        self._parser: Any = grammar.parse_interactive("")
         self._stream = stream
         self._token = first
         self._fed: list[Node] = []
-        self._open: list[Node] = []
+        self._open: list[int] = []
+        """Where in `_fed` the unclosed brackets are."""
         self._continues = False
         self._line_break: mistakes.LineBreak | None = None
         self.resume_at = first.end
@@ -115,7 +112,7 @@ class _StatementReader:
                 self._token = next(self._stream)
                 self._feed(token)
             elif token.text and (self._open or self._continues):
-                self._line_break = mistakes.LineBreak(token, self._fed[-1], bool(self._open))
+                self._line_break = mistakes.LineBreak(token, self._fed[-1])
                 self._token = next(self._stream)
             else:
                 return self._finish(token)
@@ -134,13 +131,10 @@ class _StatementReader:
             raise fault
         self._continues = token.kind in _CONTINUES_LINE
         if token.kind in _CLOSER:
-            self._open.append(token)
-            token.children = self._fed[-1:] if token.kind == "[" else []
-        elif self._open and token.kind == _CLOSER[self._open[-1].kind]:
+            self._open.append(len(self._fed))
+        elif token.kind in _CLOSER.values():
             # `U[a, b]` is a binary operator too.
-            before = self._open.pop().children
-            self._continues = bool(before) and before.pop().kind == "U"
-            before.clear()
+            self._continues = self._fed[self._open.pop() - 1].kind == "U"
         self._fed.append(token)
         # A bracket takes a few entries of the stack; `not`, `-` and `^` take one or two.
         if len(self._open) > limits.NESTING or len(state.state_stack) > 20 * limits.NESTING:
@@ -173,19 +167,19 @@ class _StatementReader:
         return statement
 
     def _failure(self, token: Node) -> SourceError:
-        line_break = self._line_break
+        line_break, brackets = self._line_break, [self._fed[index] for index in self._open]
         if line_break is not None and mistakes.swallowed_a_statement(line_break, token):
             self.resume_at = line_break.newline.end
-            return mistakes.unfinished(line_break, self._open)
+            return mistakes.unfinished(line_break, brackets)
         if token.kind == "NEWLINE":
             self.resume_at = token.end
         else:
             self._skip_rest(token)
-        return mistakes.unexpected(token, self._fed, self._open, self._acceptable())
+        return mistakes.unexpected(token, self._fed, brackets, self._acceptable())
 
     def _acceptable(self) -> set[str]:
         """What could have come next. The failed token's reductions must be undone to tell."""
-        parser = _grammar()[0].parse_interactive("")
+        parser: Any = _grammar()[0].parse_interactive("")
         parser.parser_state.parse_conf.callbacks = {}
         for token in self._fed:
             parser.parser_state.feed_token(cast(lark.Token, token))

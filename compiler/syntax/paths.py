@@ -1,4 +1,4 @@
-"""The rules for temporal operators and path quantities, which hold after inlining too."""
+"""What may stand inside operators that look at other times. The rules hold after inlining too."""
 
 from __future__ import annotations
 
@@ -7,12 +7,33 @@ import math
 from rxnc.compiler.ir.dependence import Dependence, Uses
 from rxnc.compiler.ir.expr import Expr
 from rxnc.compiler.ir.operators import PATH, TEMPORAL
-from rxnc.compiler.syntax.places import TIME_BOUND
+from rxnc.compiler.syntax.places import INSTANT, TIME_BOUND
 from rxnc.compiler.syntax.tree import Node
 
 
-def check_path_operator(expr: Expr, node: Node, dependence: Dependence) -> None:
+def check_operator(expr: Expr, node: Node, dependence: Dependence) -> Expr:
     """`node` is the text to blame: the operator, or the call of a template that holds it."""
+    if expr.op in PATH:
+        _check_path_operator(expr, node, dependence)
+    elif expr.op == "select" and dependence.uses(expr.args[0]) & Uses.FORMULA:
+        raise node.error(
+            "`if` cannot choose a number by a temporal formula",
+            "`E(q where formula)` averages over the runs in which a formula holds",
+        )
+    elif expr.op in ("delay", "derivative"):
+        if any(dependence.uses(operand) & ~INSTANT for operand in expr.args):
+            raise node.error("`delay` and `d` take only expressions of the state and of time")
+        if expr.op == "delay":
+            check_delay(expr.args[1], node)
+    return expr
+
+
+def check_delay(delay: Expr, node: Node) -> None:
+    if delay.is_constant and not delay.value >= 0:
+        raise node.error(f"a delay must be at least 0, not {delay.value:g}")
+
+
+def _check_path_operator(expr: Expr, node: Node, dependence: Dependence) -> None:
     bounds = () if expr.op in ("robustness", "automaton") else expr.args[:2]
     for bound in bounds:
         if uses := dependence.uses(bound):

@@ -42,6 +42,7 @@ class Scope:
         self.dependence = Dependence(self.parameters, self.states, self.lets, self._is_reaction)
         self.pending: dict[str, tuple[str, Span]] = {}
         """The kind and place of each name of the text. One that failed has no other record."""
+        self.reads_fluxes = False
         self.expansion_left = limits.EXPANSION
 
     @functools.cached_property

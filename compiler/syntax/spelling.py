@@ -144,8 +144,8 @@ class Speller:
                 return Level.CHOICE, ["if ", test, f" then{GAP}", yes, f" else{GAP}", no]
             case "until":
                 window = self._list("[", args[:2], "]")
-                left, right = (args[2], Level.ATOM), (args[3], Level.ATOM)
-                return Level.UNTIL, [left, " U", *window, " ", right]
+                held, reached = (args[2], Level.ATOM), (args[3], Level.ATOM)
+                return Level.UNTIL, [held, " U", *window, " ", reached]
         return Level.ATOM, self._applied(expr)
 
     def _applied(self, expr: Expr) -> list[_Part]:

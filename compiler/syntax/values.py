@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import fnmatch
-import graphlib
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -16,6 +15,7 @@ from rxnc.compiler.ir.distributions import Distribution
 from rxnc.compiler.ir.expr import Expr, constant, make, postorder, symbol
 from rxnc.compiler.ir.model import Definition, Let, Location, Parameter, State
 from rxnc.compiler.syntax import builtins, calls
+from rxnc.compiler.syntax.cycles import in_order_of_use
 from rxnc.compiler.syntax.expressions import Reader
 from rxnc.compiler.syntax.places import INSTANT, PER_RUN, WHOLE_PATH, Place
 from rxnc.compiler.syntax.scope import CALLABLES, Scope
@@ -63,7 +63,11 @@ def declared_by(statement: Node) -> list[Declared]:
 
 def check_values(scope: Scope, declared: dict[str, Declared]) -> None:
     """Check each after those that it uses, whatever their order in the file."""
-    for name in _in_order_of_use(scope, declared):
+    graph = {
+        name: [used for used in _used_names(scope, *item) if used in declared]
+        for name, item in declared.items()
+    }
+    for name in in_order_of_use(scope, graph):
         keyword, node = declared[name]
         with scope.faults:
             _CHECKS[keyword](scope, keyword, *node.children)
@@ -96,31 +100,6 @@ def _used_names(scope: Scope, keyword: str, node: Node) -> Iterator[str]:
                 yield name.text
         elif part.kind == "NAME" and part not in not_values and part.text not in hidden:
             yield part.text
-
-
-def _in_order_of_use(scope: Scope, declared: dict[str, Declared]) -> list[str]:
-    graph = {
-        name: [used for used in _used_names(scope, *item) if used in declared]
-        for name, item in declared.items()
-    }
-    while True:
-        try:
-            return [
-                name for name in graphlib.TopologicalSorter(graph).static_order() if name in graph
-            ]
-        except graphlib.CycleError as found:
-            cycle = found.args[1][:0:-1]
-            scope.faults.add(_cycle(cycle, declared))
-            for name in cycle:
-                del graph[name]
-
-
-def _cycle(cycle: list[str], declared: dict[str, Declared]) -> SourceError:
-    first = min(range(len(cycle)), key=lambda i: declared[cycle[i]].name.start)
-    names = [f"`{name}`" for name in cycle[first:] + cycle[: first + 1]]
-    shown = names if len(names) <= 8 else [*names[:4], "...", *names[-2:]]
-    hint = f"{shown[0]} uses {', which uses '.join(shown[1:])}" if len(cycle) > 1 else None
-    return declared[cycle[first]].name.error(f"{names[0]} is defined in terms of itself", hint)
 
 
 def _state(scope: Scope, keyword: str, name: Node, value: Node, location: Node | None) -> None:
