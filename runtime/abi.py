@@ -78,7 +78,7 @@ class Call(ctypes.Structure):
         # Blocks of steps that one `advance` may take before it yields.
         ("budget", ctypes.c_int64),
         ("max_steps", ctypes.c_int64),
-        # Entries in each of a run's growing buffers.
+        # Entries in each of a run's growing buffers: a power of two.
         ("capacity", ctypes.c_int64),
         # Reals, [rows][inputs]. Run r reads row r / runs_per_row. NaN leaves an input to its
         # declared formula.
@@ -91,6 +91,9 @@ class Call(ctypes.Structure):
         # Output times, in rising order.
         ("times", ctypes.c_void_p),
         ("points", ctypes.c_int64),
+        # Reals, [1 + components][trace_length]: the times and states of a path to replay.
+        ("trace", ctypes.c_void_p),
+        ("trace_length", ctypes.c_int64),
         # Results: [runs] of OUTCOME, and the reals [runs][values] and [runs][points][recorded].
         ("outcomes", ctypes.c_void_p),
         ("values", ctypes.c_void_p),

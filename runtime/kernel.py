@@ -45,6 +45,7 @@ class Task:
     stream: int = 0
     runs_per_row: int = 2**62
     rows_share_draws: bool = False
+    trace: Reals | None = None
 
 
 class Batch(NamedTuple):
@@ -119,6 +120,9 @@ class Job:
             "values": _address(self.batch.values),
             "samples": _address(self.batch.samples),
         }
+        if task.trace is not None:
+            self._arguments.append(trace := np.ascontiguousarray(task.trace, np.float64))
+            self._fields |= {"trace": _address(trace), "trace_length": trace.shape[1]}
 
     @property
     def is_all_claimed(self) -> bool:

@@ -6,11 +6,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rxnc.api import Model, compile, load
+    from rxnc.api import Model, compile, load, monitor
     from rxnc.execution import Interrupted
     from rxnc.runtime.abi import ExperimentError, InputError, RxnError
 
-__all__ = ["ExperimentError", "InputError", "Interrupted", "Model", "RxnError", "compile", "load"]
+__all__ = [
+    "ExperimentError",
+    "InputError",
+    "Interrupted",
+    "Model",
+    "RxnError",
+    "compile",
+    "load",
+    "monitor",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -31,6 +31,16 @@ def compile(text: str) -> Model:
     return Model(reader.parse_program(text))
 
 
+def monitor(formula: str, trace: Any, **keywords: Any) -> Any:
+    """`Model.monitor`, for a formula that speaks only of the trace's columns."""
+    return _no_model().monitor(formula, trace, **keywords)
+
+
+@functools.cache
+def _no_model() -> Model:
+    return compile("")
+
+
 class Model:
     """A checked model. Kernels are compiled when a question first needs them, and then kept.
 
@@ -103,6 +113,10 @@ class Model:
         """`model.check("P(fast) >= 0.9", alpha=0.001)`"""
         return self.run(f"check {question}", **keywords)
 
+    def monitor(self, formula: str, trace: Any, **keywords: Any) -> Any:
+        """`trace` is a file, a DataFrame or a mapping of arrays, with a column `time`."""
+        return self.run(f'monitor {formula} on "trace"', trace=trace, **keywords)
+
     def _parse_statement(self, statement: str) -> tuple[Variants, Experiment]:
         program = reader.extend(self.program.model, statement, "<statement>")
         if len(program.experiments) != 1:
@@ -115,8 +129,9 @@ class Model:
         if (record := options.get("record")) is not None:
             texts = map(str, [record] if isinstance(record, str) else record)
             options["record"] = tuple(Recorded(text, self._recorded(text)) for text in texts)
+        trace = options.pop("trace", None) if experiment.verb == "monitor" else None
         with located(experiment.span):
-            return Plan(variants, experiment, given=from_python(given), options=options)
+            return Plan(variants, experiment, (), from_python(given), options, trace)
 
     def _recorded(self, text: str) -> Expr:
         """A name from Python needs no backticks."""

@@ -88,7 +88,8 @@ def execute(plan: Plan[Any], seed: int | None = None, threads: int | None = None
             result: Result = plan.verb.run(plan, control)
 
     result.kind, result.label = experiment.verb, experiment.label
-    result.statement, result.engine = " ".join(experiment.span.text.split()), plan.engine
+    result.statement = " ".join(experiment.span.text.split())
+    result.engine = result.engine or plan.engine
     result.seed, result.seconds = control.seed, time.monotonic() - began
     approximations = {m.approximation: None for m in manifests if m.approximation}
     result.approximate = bool(approximations)

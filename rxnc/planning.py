@@ -36,8 +36,11 @@ class Plan(Generic[OptionsT]):
         defaults: Groups = (),
         given: Groups = (),
         options: Mapping[str, Any] | None = None,
+        trace: Any = None,
     ) -> None:
-        """The statement's `given` overrides `defaults`; `given` and `options` override it."""
+        """The statement's `given` overrides `defaults`; `given` and `options` override it.
+        `trace` is a table that stands for the statement's file."""
+        self.trace = trace
         self.variants, self.model, self.experiment = variants, variants.model, experiment
         self.verb: Any = importlib.import_module(f"rxnc.verbs.{experiment.verb}")
         raw: dict[str, tuple[Any, Span | None]] = dict(experiment.options)

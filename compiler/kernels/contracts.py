@@ -14,6 +14,7 @@ from rxnc.compiler.codegen.lanes import Operand, Value, fma
 from rxnc.compiler.ir.expr import Expr
 from rxnc.compiler.ir.system import System
 from rxnc.compiler.kernels.point import Point
+from rxnc.compiler.kernels.request import Request
 
 if TYPE_CHECKING:
     from rxnc.compiler.kernels.run import Run
@@ -149,3 +150,5 @@ class Choice:
     lanes: int
     system: System | None = None
     """The system to run, if not the request's own. It may only add components and actions."""
+    request: Request | None = None
+    """The request to serve, if its values have been rewritten for `system`."""

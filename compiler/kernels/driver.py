@@ -20,7 +20,7 @@ def write_kernel(request: Request, vector_lanes: int) -> tuple[Code, Manifest]:
     engines = importlib.import_module(f"rxnc.compiler.kernels.engines.{request.system.engine}")
     choice: Choice = engines.choose(request, vector_lanes)
     code = Code(ENTRY, pointers=2, lanes=request.choice("lanes", choice.lanes))
-    driver = _Driver(Run(code, request, choice.system or request.system), choice)
+    driver = _Driver(Run(code, choice.request or request, choice.system or request.system), choice)
     driver.write()
     return code, driver.manifest()
 

@@ -73,7 +73,7 @@ class DirectMethod(Engine):
         # Adding 0 turns a total of -0.0, as from 0 * (0 - 1), into one that waits for ever.
         speed = fma(denominator, total, 0.0)
         # Decided without the division, so that the next step need not wait for it.
-        self._fires = lanes & (numerator < (limit - point.time) * speed)
+        self._fires = lanes & (numerator < (limit - point.time) * denominator * total)
         self._position = for_choice * total
         self._end = minimum(point.time + numerator / speed, limit)
         return Segment(run, lanes, point.time, self._end, lambda i: [self.state[i]])
@@ -98,10 +98,7 @@ class DirectMethod(Engine):
         reached = [fires] + [fires & (self._position >= partial) for partial in self._sums[:-1]]
         chosen = [a ^ b for a, b in itertools.pairwise(reached)] + reached[-1:]
         chosen = chosen[: len(self._channels)]
-        self._check_overdrafts(chosen)
-        for is_chosen, channel in zip(chosen, self._channels, strict=True):
-            for index, change in channel.changes:
-                self.state.set(index, self.state[index] + change.value, where=is_chosen)
+        self._fire(chosen)
         run.events.add(1, where=fires)
 
         def firings(channels: Sequence[int]) -> Value:
@@ -109,6 +106,12 @@ class DirectMethod(Engine):
             return reduce(Value.__or__, (chosen[j] for j in channels), never).to_real()
 
         run.announce(Jump(fires, firings))
+
+    def _fire(self, chosen: list[Value]) -> None:
+        self._check_overdrafts(chosen)
+        for is_chosen, channel in zip(chosen, self._channels, strict=True):
+            for index, change in channel.changes:
+                self.state.set(index, self.state[index] + change.value, where=is_chosen)
 
     def _check_overdrafts(self, chosen: list[Value]) -> None:
         overdrafts = [
