@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import math
-
-from rxnc.compiler.codegen.lanes import MASK, Operand, Value, maximum, minimum, select
-from rxnc.compiler.codegen.maths import rough_pow
+from rxnc.compiler.codegen.lanes import MASK, Operand, Value, maximum, select
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.expr import ZERO
 from rxnc.compiler.kernels.contracts import Choice, Engine, Segment
-from rxnc.compiler.kernels.ode.explicit import ExplicitStepper
 from rxnc.compiler.kernels.ode.field import Field
-from rxnc.compiler.kernels.ode.step import DEGREE, Step
-from rxnc.compiler.kernels.ode.tableaus import TSITOURAS
+from rxnc.compiler.kernels.ode.integrator import Integrator
+from rxnc.compiler.kernels.ode.step import DEGREE
 from rxnc.compiler.kernels.ode.vectors import each, look_up
 from rxnc.compiler.kernels.request import Request
 from rxnc.compiler.kernels.run import Run
 from rxnc.compiler.kernels.state import State
+
+_MOST_UNROLLED = 200
 
 
 def choose(request: Request, vector_lanes: int) -> Choice:
@@ -45,39 +43,26 @@ class OdeEngine(Engine):
         self.state = State(run, in_registers=False)
         slopes = {i: slope for i, slope in enumerate(self.system.drift()) if slope is not ZERO}
         self.field = Field(run, slopes)
-        self.step = Step(self.field)
-        self._explicit = ExplicitStepper(self.step, TSITOURAS)
-        self._h, self._stale = run.variable(), run.variable(MASK)
+        self.integrator = Integrator(self.field, _MOST_UNROLLED)
+        self.step, self._stale = self.integrator.step, run.variable(MASK)
 
     def start(self, lanes: Value) -> None:
-        for i in each(self.code, self.field.size):
-            self.step.peak.set(i, 0.0, lanes)
+        self.integrator.start(lanes)
         self.restart(lanes)
 
     def restart(self, lanes: Value) -> None:
         self._stale.set(self._stale.value | lanes)
 
     def propose(self, lanes: Value, limit: Value) -> Segment:
-        code, step, field, time = self.code, self.step, self.field, self.run.time.value
+        code, step, time = self.code, self.step, self.run.time.value
         stale = lanes & self._stale.value
         with code.when(stale):
             for i in each(code, step.size):
-                step.y[i] = self.state[look_up(code, field.components, i)]
-            field.evaluate(time, step.y, step.trial_slope)
-            for i in each(code, step.size):
-                step.slope.set(i, step.trial_slope[i], stale)
-            self._h.set(1e-6 * limit, stale)
+                step.y[i] = self.state[look_up(code, self.field.components, i)]
+            self.integrator.begin(stale, time, limit)
             self._stale.set(self._stale.value & ~stale)
-        end = self._end = minimum(time + self._h.value, limit)
-        h = end - time
-        error, _ = self._explicit.attempt(time, h)
-        live = lanes & (error <= 1.0)
-        factor = minimum(maximum(0.8 * rough_pow(error, -0.1), 0.2), 10.0)
-        self._h.set(h * factor, lanes & ~(live & (end == limit)))
-        collapsed = lanes & ~(self._h.value > time * 1e-15) & (end < limit)
-        self.run.fail(collapsed, "the step size collapsed at time {time}")
-        width = select(h > 0.0, h, math.inf)
-        return Segment(self.run, live & ~collapsed, time, end, self._dense, DEGREE, time, width)
+        live, self._end, width = self.integrator.attempt(lanes, time, limit)
+        return Segment(self.run, live, time, self._end, self._dense, DEGREE, time, width)
 
     def _dense(self, index: Operand) -> list[Value]:
         positions = [self.field.positions.get(i, -1) for i in range(len(self.state))]

@@ -28,8 +28,7 @@ class ExplicitStepper:
         error, rise, gap = sums = [code.variable(0.0) for _ in range(3)]
         for i in each(code, step.size):
             k, trial = [slope[i] for slope in self.slopes], step.trial[i]
-            # An infinite trial would otherwise pass, by its infinite tolerance.
-            weight = 1.0 / step.tolerance(i, trial) + (trial - trial)
+            weight = step.weight(i, trial)
             terms = combine(tableau.error, k) * h, (k[-1] - k[-2]) * h, trial - self._stage[i]
             for total, term in zip(sums, terms, strict=True):
                 scaled = term * weight

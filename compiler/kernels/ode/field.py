@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from rxnc.compiler.codegen.lanes import Operand, Value
 from rxnc.compiler.codegen.memory import Array
-from rxnc.compiler.ir.expr import Expr
+from rxnc.compiler.ir.calculus import gradients
+from rxnc.compiler.ir.expr import ZERO, Expr, postorder
+from rxnc.compiler.kernels.ode.elimination import Entry
 from rxnc.compiler.kernels.point import Point
 from rxnc.compiler.kernels.run import Run
 
@@ -23,6 +26,27 @@ class Field:
         self.positions = {index: i for i, index in enumerate(slopes)}
         self.slopes = tuple(slopes.values())
         self.is_autonomous = all(slope.varies <= {"state"} for slope in self.slopes)
+        self.work = sum(1 for _ in postorder(self.slopes, lambda node: bool(node.varies)))
+        """Roughly, the operations in one evaluation."""
+
+    @cached_property
+    def jacobian(self) -> dict[Entry, Expr]:
+        """The partial derivatives that are not always 0. A delayed value counts as given."""
+        rows = gradients(list(self.slopes), lambda node: node.op == "delay" or self._moves(node))
+        return {
+            (i, self.positions[leaf.value]): partial
+            for i, row in enumerate(rows)
+            for leaf, partial in row.items()
+            if leaf.op == "state"
+        }
+
+    def _moves(self, node: Expr) -> bool:
+        return node.op == "state" and node.value in self.positions
+
+    def differentiate(self, time: Value, y: Array, out: Array, order: Sequence[Entry]) -> None:
+        """Writes the diagonal and the rest of `jacobian`, each at its place in `order`."""
+        entries = (entry for entry in order if entry in self.jacobian or entry[0] == entry[1])
+        self._store([self.jacobian.get(entry, ZERO) for entry in entries], time, y, out)
 
     def evaluate(self, time: Value, y: Array, out: Array) -> None:
         self.run.code.call(self._slopes, time, y, out)

@@ -10,7 +10,7 @@ Row = tuple[float, ...]
 
 def _check(weights: Row, nodes: Row, power: int, expected: float) -> None:
     moment = math.fsum(w * c**power for w, c in zip(weights, nodes, strict=False))
-    assert abs(moment - expected) < 1e-13, f"moment {power} of {weights} is {moment}"
+    assert abs(moment - expected) < 1e-12, f"moment {power} of {weights} is {moment}"
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,37 @@ class RungeKutta:
             _check(self.quartic, self.nodes, power, 0.25 if power == 3 else 0)
 
 
+@dataclass(frozen=True)
+class Rosenbrock:
+    """A stiffly accurate method, in the form that needs no products with the Jacobian J:
+
+        (1 / (gamma h) - J) k[s] = f(t + nodes[s] h, y + rows[s] k) + coupling[s] k / h
+                                   + drifts[s] h df/dt
+
+    The result is the last stage's point plus its k, and that k is the estimate of the error.
+    """
+
+    source: str
+    order: int
+    gamma: float
+    nodes: Row
+    drifts: Row
+    rows: tuple[Row, ...]
+    """Like `coupling`, for each stage after the first."""
+    coupling: tuple[Row, ...]
+    dense: tuple[Row, Row, Row]
+    """The weights of a, b and c in the path's departure from its chord, u (1 - u) (a + b u + c u²)."""
+
+    def __post_init__(self) -> None:
+        # For y' = 1 and h = 1, each stage's k is its drift and its point is its node.
+        assert self.drifts[0] == self.gamma
+        for s, (row, coupling) in enumerate(zip(self.rows, self.coupling, strict=True), 1):
+            _check(row, self.drifts, 1, self.nodes[s])
+            _check(coupling, self.drifts, 1, self.drifts[s] / self.gamma - 1)
+        for weights in self.dense:
+            _check(weights, self.drifts, 1, 0)
+
+
 # fmt: off
 TSITOURAS = RungeKutta(
     source="Tsitouras (2011), Computers & Mathematics with Applications 62, 770-775",
@@ -59,5 +90,46 @@ TSITOURAS = RungeKutta(
     quartic=(-1.0530884977290216, 0.1017, 2.490627285651253, -16.548102889244902,
              47.37952196281928, -34.87065786149661, 2.5),
     stability=3.5,
+)
+
+_SIXTH = (-7.502846399306121, 2.561846144803919, -11.627539656261098, -0.18268767659942256,
+          0.030198172008377946)
+RODAS5P = Rosenbrock(
+    source="Steinebach (2023), BIT Numerical Mathematics 63, 27",
+    order=5,
+    gamma=0.21193756319429014,
+    nodes=(0.0, 0.6358126895828704, 0.4095798393397535, 0.9769306725060716, 0.4288403609558664,
+           1.0, 1.0, 1.0),
+    drifts=(0.21193756319429014, -0.42387512638858027, -0.3384627126235924, 1.8046452872882734,
+            2.325825639765069, 0.0, 0.0, 0.0),
+    rows=(
+        (3.0,),
+        (2.849394379747939, 0.45842242204463923),
+        (-6.954028509809101, 2.489845061869568, -10.358996098473584),
+        (2.8029986275628964, 0.5072464736228206, -0.3988312541770524, -0.04721187230404641),
+        _SIXTH,
+        (*_SIXTH, 1.0),
+        (*_SIXTH, 1.0, 1.0),
+    ),
+    coupling=(
+        (-14.155112264123755,),
+        (-17.97296035885952, -2.859693295451294),
+        (147.12150275711716, -1.41221402718213, 71.68940251302358),
+        (165.43517024871676, -0.4592823456491126, 42.90938336958603, -5.961986721573306),
+        (24.854864614690072, -3.0009227002832186, 47.4931110020768, 5.5814197821558125,
+         -0.6610691825249471),
+        (30.91273214028599, -3.1208243349937974, 77.79954646070892, 34.28646028294783,
+         -19.097331116725623, -28.087943162872662),
+        (37.80277123390563, -3.2571969029072276, 112.26918849496327, 66.9347231244047,
+         -40.06618937091002, -54.66780262877968, -9.48861652309627),
+    ),
+    dense=(
+        (25.948786856663858, -2.5579724845846235, 10.433815404888879, -2.3679251022685204,
+         0.524948541321073, 1.1241088310450404, 0.4272876194431874, -0.17202221070155493),
+        (-9.91568850695171, -0.9689944594115154, 3.0438037242978453, -24.495224566215796,
+         20.176138334709044, 15.98066361424651, -6.789040303419874, -6.710236069923372),
+        (11.419903575922262, 2.8879645146136994, 72.92137995996029, 80.12511834622643,
+         -52.072871366152654, -59.78993625266729, -0.15582684282751913, 4.883087185713722),
+    ),
 )
 # fmt: on

@@ -1,0 +1,105 @@
+"""One step of a Rosenbrock method, for stiff runs."""
+
+from __future__ import annotations
+
+from rxnc.compiler.codegen.lanes import Operand, Value, fma, maximum
+from rxnc.compiler.kernels.ode.elimination import Elimination
+from rxnc.compiler.kernels.ode.linear import ShiftedSystem
+from rxnc.compiler.kernels.ode.step import Step
+from rxnc.compiler.kernels.ode.tableaus import Rosenbrock
+from rxnc.compiler.kernels.ode.vectors import combine, each
+
+_PROBE = 0.5
+"""The fraction of the step at which the dense output is checked."""
+
+
+class RosenbrockStepper:
+    def __init__(self, step: Step, tableau: Rosenbrock, most_unrolled: int) -> None:
+        run, size = step.run, step.size
+        self.step, self.tableau, self.code = step, tableau, run.code
+        self.plan = Elimination(size, step.field.jacobian)
+        self.system = ShiftedSystem(run, self.plan, most_unrolled)
+        self.stages = [run.array(size) for _ in tableau.nodes]
+        self._point, self._slope, self._coupled = (run.array(size) for _ in range(3))
+        self._drift = None if step.field.is_autonomous else run.array(size)
+
+    def attempt(self, time: Value, h: Value, lanes: Value) -> tuple[Value, Value]:
+        """Like `ExplicitStepper.attempt`, but writes only `lanes`."""
+        step, tableau, code, system = self.step, self.tableau, self.code, self.system
+        step.field.differentiate(time, step.y, system.matrix, tuple(self.plan.slots))
+        # In chemistry, the fastest rate is close to the largest entry of the diagonal.
+        fastest = code.variable(0.0)
+        for i in each(code, step.size):
+            fastest.set(maximum(abs(system.matrix[i]), fastest.value))
+        rate = 1.0 / h
+        system.factor(rate * (1 / tableau.gamma))
+        self._find_drift(time, h)
+
+        for i in each(code, step.size):
+            self.stages[0][i] = self._with_drift(0, i, step.slope[i])
+        system.reduce(self.stages[0])
+        for s, (row, coupling) in enumerate(zip(tableau.rows, tableau.coupling, strict=True), 1):
+            for i in each(code, step.size):
+                k = self._solved(s, i)
+                self._point[i] = step.y[i] + combine(row, k)
+                self._coupled[i] = self._with_drift(s, i, combine(coupling, k) * rate)
+            step.field.evaluate(fma(h, tableau.nodes[s], time), self._point, self.stages[s])
+            for i in each(code, step.size):
+                self.stages[s][i] += self._coupled[i]
+            system.reduce(self.stages[s])
+        stiffness = fastest.value * h
+        return self._finish(time, h, lanes), stiffness * stiffness
+
+    def _solved(self, count: int, i: Operand) -> list[Value]:
+        """One component of the first stages, of which the last has only been reduced so far."""
+        *earlier, last = self.stages[:count]
+        last[i] = newest = self.system.solution(last, i)
+        return [*(stage[i] for stage in earlier), newest]
+
+    def _with_drift(self, stage: int, i: Operand, value: Value) -> Value:
+        if self._drift is None:
+            return value
+        return combine([self.tableau.drifts[stage]], [self._drift[i]], value)
+
+    def _find_drift(self, time: Value, h: Value) -> None:
+        """h df/dt, by a difference of second order, which serves delayed values too."""
+        if self._drift is None:
+            return
+        step = self.step
+        gap = (time + maximum(h * 2.0**-13, time * 2.0**-50)) - time
+        step.field.evaluate(time + gap, step.y, self._drift)
+        step.field.evaluate(fma(gap, 2.0, time), step.y, self._slope)
+        scale = h / gap
+        for i in each(self.code, step.size):
+            near, far = self._drift[i] - step.slope[i], self._slope[i] - step.slope[i]
+            self._drift[i] = fma(far, -0.5, near * 2.0) * scale
+
+    def _finish(self, time: Value, h: Value, lanes: Value) -> Value:
+        """A stiff component can be right at both ends of a step and wrong between them. So the
+        error also counts how far the dense output is, at one point, from obeying the equations."""
+        step, code, rate = self.step, self.code, 1.0 / h
+        for i in each(code, step.size):
+            k = self._solved(len(self.stages), i)
+            trial = self._point[i] + k[-1]
+            a, b, c = (combine(weights, k) for weights in self.tableau.dense)
+            terms = [trial - step.y[i] + a, b - a, c - b, -c]
+            step.trial.set(i, trial, lanes)
+            step.set_dense(i, terms, lanes)
+            self._point[i] = combine([_PROBE**d for d in range(1, 5)], terms, step.y[i])
+            self._coupled[i] = combine([(d + 1) * _PROBE**d for d in range(4)], terms) * rate
+        defect = self.stages[0]
+        step.field.evaluate(fma(h, _PROBE, time), self._point, defect)
+        for i in each(code, step.size):
+            defect[i] -= self._coupled[i]
+        self.system.reduce(defect)
+        step.field.evaluate(time + h, step.trial, self._slope)
+
+        total = code.variable(0.0)
+        for i in each(code, step.size):
+            slope = self._slope[i]
+            step.trial_slope.set(i, slope, lanes)
+            error = maximum(abs(self.stages[-1][i]), abs(self.system.solution(defect, i)))
+            step.error.set(i, error, lanes)
+            scaled = error * step.weight(i, step.trial[i]) + (slope - slope)
+            total.set(fma(scaled, scaled, total.value))
+        return total.value
