@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from decimal import Decimal
 from xml.etree.ElementTree import Element, SubElement
 
 from rxnc.compiler.diagnostics import Span, error
@@ -12,6 +13,7 @@ from rxnc.compiler.ir.expr import Expr, constant
 # Lets are written once, but a function's argument is repeated wherever it is used.
 MAX_ELEMENTS = 1_000_000
 MAX_DEPTH = 300
+_EXACT_DIGITS = 15
 
 _SAME_NAME = "abs exp factorial floor ln sin cos tan sinh cosh tanh min max lt gt eq not and or"
 _TAGS = {
@@ -93,7 +95,10 @@ def _number(parent: Element, value: float) -> None:
         mantissa, _, exponent = repr(value).partition("e")
         number = SubElement(parent, "cn")
         number.text = mantissa.removesuffix(".0")
-        if exponent:
+        if exponent and len(mantissa) > _EXACT_DIGITS:
+            # Readers round the mantissa before they scale it.
+            number.text = f"{Decimal(repr(value)):f}"
+        elif exponent:
             number.set("type", "e-notation")
             SubElement(number, "sep").tail = str(int(exponent))
         return
