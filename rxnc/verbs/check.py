@@ -1,0 +1,243 @@
+"""`check P(formula) >= threshold`, and the other three comparisons."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rxnc import options, questions
+from rxnc.answers import Answer, Findings
+from rxnc.compiler.diagnostics import error
+from rxnc.compiler.ir.distributions import Distribution
+from rxnc.compiler.ir.experiment import Bound
+from rxnc.options import number, one_of, option, whole
+from rxnc.planning import Plan
+from rxnc.questions import Row
+from rxnc.runtime.control import Control
+from rxnc.runtime.kernel import Reals
+from rxnc.runtime.runs import Runs
+from rxnc.runtime.smc import decisions
+from rxnc.runtime.smc.decisions import Decision, Question
+from rxnc.runtime.smc.intervals import confidence_sequence
+from rxnc.runtime.smc.verdicts import Tally, Verdicts
+from rxnc.variants import Query
+
+_RISK = number("a number above 0 and at most 0.5", lambda x: 0 < x <= 0.5)
+_FACTOR = number("a number above 1", lambda x: 1 < x < 1e300)
+_DEFAULT_RISK, _DEFAULT_FACTOR, _DEFAULT_INDIFFERENCE = 0.01, 100.0, 0.01
+_OF_SOME_METHODS = ("alpha", "beta", "gamma", "indifference", "bayes_factor", "prior")
+_COMPARE: dict[str, Callable[[Any, Any], Any]] = {
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+}
+
+
+def _anytime(plan: Plan[Options], verdicts: Verdicts, question: Question) -> Decision:
+    return decisions.decide(verdicts, question, decisions.anytime(question))
+
+
+def _sprt(plan: Plan[Options], verdicts: Verdicts, question: Question) -> Decision:
+    return decisions.decide(verdicts, question, decisions.sprt(question, _indifference(plan)))
+
+
+def _younes(plan: Plan[Options], verdicts: Verdicts, question: Question) -> Decision:
+    gamma = plan.options.gamma or min(plan.options.risks)
+    return decisions.younes(verdicts, question, _indifference(plan), gamma)
+
+
+def _bayes(plan: Plan[Options], verdicts: Verdicts, question: Question) -> Decision:
+    test = decisions.bayes(question, plan.options.factor, questions.prior_of(plan))
+    return decisions.decide(verdicts, question, test)
+
+
+def _osm(plan: Plan[Options], verdicts: Verdicts, question: Question) -> Decision:
+    return decisions.osm(verdicts, question)
+
+
+class Method(NamedTuple):
+    decide: Callable[[Plan[Options], Verdicts, Question], Decision]
+    options: tuple[str, ...]
+    guarantee: str
+    conditions: str
+
+
+_BOUNDS = "a wrong false has chance at most {alpha:g} and a wrong true at most {beta:g}"
+METHODS = {
+    "anytime": Method(_anytime, ("alpha", "beta"), "exact", _BOUNDS + ", at every p"),
+    "sprt": Method(
+        _sprt,
+        ("alpha", "beta", "indifference"),
+        "exact",
+        _BOUNDS + ", only if p is at least {indifference:g} from the threshold",
+    ),
+    "younes": Method(
+        _younes,
+        ("alpha", "beta", "gamma", "indifference"),
+        "exact",
+        _BOUNDS + ", at every p; within {indifference:g} of the threshold it may stay undecided",
+    ),
+    "bayes": Method(
+        _bayes,
+        ("bayes_factor", "prior"),
+        "bayesian",
+        "a wrong verdict has chance at most 1/{factor:g} on average over {prior}, not at every p",
+    ),
+    "osm": Method(
+        _osm,
+        ("alpha", "beta"),
+        "none",
+        "near the threshold, wrong verdicts are more frequent than alpha and beta",
+    ),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(options.Options):
+    method: str = option("anytime", one_of(*METHODS), "The sequential test.")
+    alpha: float | None = option(None, _RISK, "Bounds the chance of a wrong false; 0.01.")
+    beta: float | None = option(None, _RISK, "Bounds the chance of a wrong true; 0.01.")
+    gamma: float | None = option(
+        None, _RISK, "For `younes`: bounds the chance of undecided outside the indifference region."
+    )
+    indifference: float | None = option(
+        None, _RISK, "For `sprt` and `younes`: the region's half-width; 0.01, less near 0 and 1."
+    )
+    bayes_factor: float | None = option(None, _FACTOR, "For `bayes`: the factor to reach; 100.")
+    prior: Distribution | None = option(None, questions.BETA, "For `bayes`; by default uniform.")
+    max_runs: int = option(10**6, whole(1), "Runs after which the verdict is undecided.")
+
+    @property
+    def risks(self) -> tuple[float, float]:
+        return self.alpha or _DEFAULT_RISK, self.beta or _DEFAULT_RISK
+
+    @property
+    def factor(self) -> float:
+        return self.bayes_factor or _DEFAULT_FACTOR
+
+
+def _bound(plan: Plan[Options]) -> Bound:
+    assert plan.experiment.bound is not None
+    return plan.experiment.bound
+
+
+def _thresholds(plan: Plan[Options]) -> Reals:
+    threshold = _bound(plan).threshold
+    if threshold.is_constant:
+        return np.full(plan.rows.count, threshold.value)
+    return plan.inputs.column(threshold, plan.experiment.span)
+
+
+def _indifference(plan: Plan[Options]) -> float:
+    """By default the region stays clear of 0 and 1, or it would swallow one side of the question."""
+    if plan.options.indifference:
+        return plan.options.indifference
+    thresholds = _thresholds(plan)
+    room = np.minimum(thresholds, 1 - thresholds)
+    return float(np.min(room / 2, initial=_DEFAULT_INDIFFERENCE, where=room > 0))
+
+
+def queries(plan: Plan[Options]) -> list[Query]:
+    method = plan.options.method
+    questions.refuse_unused(plan, _OF_SOME_METHODS, METHODS[method].options, f"method `{method}`")
+    prior = questions.prior_of(plan)
+    for threshold in set(_thresholds(plan).tolist()):
+        if not 0 <= threshold <= 1:
+            raise error(f"a probability lies between 0 and 1, and {threshold:g} does not")
+        if (
+            method == "bayes"
+            and 0 < threshold < 1
+            and not decisions.has_two_sides(threshold, prior)
+        ):
+            message = f"this prior puts next to no weight on one side of {threshold:g}"
+            raise questions.option_error(plan, "prior", message)
+    return [plan.query(values=(plan.experiment.target,))]
+
+
+def run(plan: Plan[Options], control: Control) -> Answer:
+    chosen, thresholds = plan.options, _thresholds(plan)
+
+    def describe(values: Reals, finished: NDArray[np.bool_]) -> Findings:
+        holds = _COMPARE[_bound(plan).op](values[:, 0], thresholds)
+        verdicts = np.where(finished, holds, np.array(None)).tolist()
+        return {"verdict": verdicts} | questions.known_exactly(values[:, 0], finished, (0, 1))
+
+    if not questions.is_random(plan):
+        return questions.answer_deterministic(plan, control, chosen.method, describe)
+    alpha, beta = chosen.risks
+    method, indifference = METHODS[chosen.method], _indifference(plan)
+    prior = questions.describe_prior(questions.prior_of(plan))
+    terms = {
+        "confidence": 1 - max(alpha, beta),
+        "conditions": method.conditions.format(
+            alpha=alpha, beta=beta, indifference=indifference, factor=chosen.factor, prior=prior
+        ),
+    }
+    if "indifference" in method.options:
+        terms["indifference"] = indifference
+    return questions.answer_each_row(
+        plan, control, chosen.method, terms, lambda runs, row: _ask(plan, runs, thresholds[row])
+    )
+
+
+def _ask(plan: Plan[Options], runs: Runs, threshold: float) -> Row:
+    chosen, op, threshold = plan.options, _bound(plan).op, float(threshold)
+    wants_above = op in ("gt", "ge")
+    alpha, beta = chosen.risks
+    wrong_above, wrong_below = (beta, alpha) if wants_above else (alpha, beta)
+    question = Question(threshold, wrong_above, wrong_below, chosen.max_runs)
+    method, verdicts = METHODS[chosen.method], Verdicts(runs)
+    at_edge = threshold in (0, 1)
+    if at_edge and chosen.method != "sprt":
+        # One run can refute that p is 0 or 1, and none of these tests can confirm it.
+        method = METHODS["anytime"]
+    if at_edge and _COMPARE[op](0, threshold) == _COMPARE[op](1, threshold):
+        decision = Decision(threshold == 0, True)
+    else:
+        decision = method.decide(plan, verdicts, question)
+
+    tally = verdicts.tally
+    findings = {
+        "verdict": None if decision.is_above is None else decision.is_above == wants_above,
+        "estimate": tally.share,
+        "interval": confidence_sequence(tally, wrong_above, wrong_below),
+        "guarantee": method.guarantee,
+        **questions.counted(tally),
+    }
+    if chosen.method == "osm":
+        findings["p_value"] = decision.p_value
+    if chosen.method == "bayes":
+        findings["bayes_factor"] = (
+            None if at_edge else _bayes_factor(plan, threshold, tally, wants_above)
+        )
+    stopped = None if decision.is_complete else runs.stopped
+    return Row(findings, stopped, None if stopped else _remark(decision, question, tally))
+
+
+def _bayes_factor(plan: Plan[Options], threshold: float, tally: Tally, wants_above: bool) -> float:
+    """For the statement against its opposite: the nearest to 1 that the unfinished runs allow."""
+    low, high = (
+        decisions.log_bayes_factor(threshold, questions.prior_of(plan), *counts)
+        for counts in (tally.pessimistic, tally.optimistic)
+    )
+    with np.errstate(over="ignore"):
+        return float(np.exp(min(max(low, 0), high) * (1 if wants_above else -1)))
+
+
+def _remark(decision: Decision, question: Question, tally: Tally) -> str | None:
+    if decision.p_value is not None:
+        return "`max_runs` was reached, so the verdict is the side with the smaller p-value (OSM-B)"
+    if decision.is_above is not None:
+        return None
+    if decision.is_complete:
+        return "p seems to be within the indifference region; lower `indifference`"
+    if tally.runs < question.max_runs:
+        return "the verdict hangs on how the unfinished runs would have ended"
+    if question.threshold in (0, 1):
+        return "no number of runs can show that a probability is exactly 0 or 1"
+    return "p is too near the threshold to decide within `max_runs`"

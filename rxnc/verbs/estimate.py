@@ -1,0 +1,125 @@
+"""`estimate P(formula)` and `estimate E(quantity)`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rxnc import options, questions
+from rxnc.answers import Answer
+from rxnc.compiler.ir.distributions import Distribution
+from rxnc.options import FRACTION, POSITIVE, one_of, option, whole
+from rxnc.planning import Plan
+from rxnc.questions import Row, option_error
+from rxnc.runtime.control import Control
+from rxnc.runtime.runs import Runs
+from rxnc.runtime.smc import estimators, intervals
+from rxnc.runtime.smc.estimators import Estimate
+from rxnc.runtime.smc.verdicts import Verdicts
+from rxnc.variants import Query
+
+_DEFAULT_ERROR = 0.01
+# Finer than this would take more runs than can be counted exactly in a float.
+_FINEST_ERROR = 1e-7
+_RELATIVE_MAX_RUNS = 10**7
+_SIZES = ("error", "relative_error", "runs")
+_OF_SOME_METHODS = (*_SIZES, "max_runs", "prior")
+
+
+def _exact(plan: Plan[Options], runs: Runs) -> Estimate:
+    chosen, verdicts = plan.options, Verdicts(runs)
+    if chosen.runs:
+        return estimators.fixed(verdicts, chosen.runs, chosen.alpha)
+    if chosen.relative_error:
+        most = chosen.max_runs or _RELATIVE_MAX_RUNS
+        return estimators.relative(verdicts, chosen.relative_error, chosen.alpha, most)
+    return estimators.staged(verdicts, chosen.error or _DEFAULT_ERROR, chosen.alpha)
+
+
+def _chernoff(plan: Plan[Options], runs: Runs) -> Estimate:
+    chosen = plan.options
+    count = chosen.runs or intervals.hoeffding_runs(chosen.error or _DEFAULT_ERROR, chosen.alpha)
+    return estimators.chernoff(Verdicts(runs), count, chosen.alpha)
+
+
+def _bayes(plan: Plan[Options], runs: Runs) -> Estimate:
+    chosen, prior = plan.options, questions.prior_of(plan)
+    if chosen.runs:
+        return estimators.bayes_fixed(Verdicts(runs), chosen.runs, chosen.alpha, prior)
+    return estimators.bayes(Verdicts(runs), chosen.error or _DEFAULT_ERROR, chosen.alpha, prior)
+
+
+class Method(NamedTuple):
+    estimate: Callable[[Plan[Options], Runs], Estimate]
+    options: tuple[str, ...]
+
+
+METHODS = {
+    "exact": Method(_exact, (*_SIZES, "max_runs")),
+    "chernoff": Method(_chernoff, ("error", "runs")),
+    "bayes": Method(_bayes, ("error", "runs", "prior")),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(options.Options):
+    method: str | None = option(None, one_of(*METHODS), "For `P`; by default `exact`.")
+    error: float | None = option(None, POSITIVE, "The interval's half-width; for `P`, 0.01.")
+    relative_error: float | None = option(None, FRACTION, "For `P`: as a share of the estimate.")
+    runs: int | None = option(None, whole(1), "A fixed number of runs; for `E`, 10000.")
+    confidence: float = option(0.95, FRACTION, "The chance that the interval holds the truth.")
+    prior: Distribution | None = option(None, questions.BETA, "For `bayes`; by default uniform.")
+    max_runs: int | None = option(
+        None, whole(1), "The most runs for `relative_error`, or for the `error` of `E`."
+    )
+
+    @property
+    def alpha(self) -> float:
+        return 1 - self.confidence
+
+
+def queries(plan: Plan[Options]) -> list[Query]:
+    chosen, target = plan.options, plan.experiment.target
+    assert target is not None
+    sizes = [name for name in _SIZES if getattr(chosen, name)]
+    if len(sizes) > 1:
+        message = f"`{sizes[0]}` and `{sizes[1]}` each decide the number of runs"
+        raise option_error(plan, sizes[1], message, "give one of them")
+    method = chosen.method or "exact"
+    questions.refuse_unused(plan, _OF_SOME_METHODS, METHODS[method].options, f"method `{method}`")
+    if chosen.max_runs and not chosen.relative_error:
+        message = "`max_runs` goes with `relative_error`; other estimates have a known largest size"
+        raise option_error(plan, "max_runs", message, "`runs` fixes the number of runs")
+    for name in ("error", "relative_error"):
+        if (getattr(chosen, name) or 1) < _FINEST_ERROR:
+            raise option_error(plan, name, f"`{name}` below {_FINEST_ERROR:g} takes too many runs")
+    if (chosen.error or 0) >= 0.5:
+        message = "`error` is half the width of the interval, so for `P` it must be below 0.5"
+        raise option_error(plan, "error", message)
+    questions.prior_of(plan)
+    return [plan.query(values=(target,))]
+
+
+def run(plan: Plan[Options], control: Control) -> Answer:
+    method = plan.options.method or "exact"
+    if not questions.is_random(plan):
+        return questions.answer_deterministic(
+            plan, control, method, lambda x, done: questions.known_exactly(x[:, 0], done, (0, 1))
+        )
+
+    def ask(runs: Runs, row: int) -> Row:
+        found = METHODS[method].estimate(plan, runs)
+        findings = {
+            "estimate": found.estimate,
+            "interval": found.interval,
+            "guarantee": found.guarantee,
+        }
+        return Row(findings | questions.counted(found.tally), found.stopped, found.note)
+
+    conditions = None
+    if method == "bayes":
+        prior = questions.describe_prior(questions.prior_of(plan))
+        conditions = f"a credible interval under {prior}; at a given p it may miss more often"
+    terms = {"confidence": plan.options.confidence, "conditions": conditions}
+    return questions.answer_each_row(plan, control, method, terms, ask)
