@@ -20,7 +20,7 @@ def compile_module(request: Request, target: Target) -> tuple[Module, Manifest]:
     from rxnc.compiler.codegen.machine import Module
     from rxnc.compiler.kernels.driver import write_kernel
 
-    code, manifest = write_kernel(request, target.vector_lanes)
+    code, manifest = write_kernel(request, target)
     return Module(code, target), manifest
 
 

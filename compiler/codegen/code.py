@@ -61,8 +61,9 @@ class Loop:
 class Code:
     """A module with one entry point, `int32 name(pointer, ...)`, whose pointers never alias."""
 
-    def __init__(self, name: str, pointers: int, lanes: int) -> None:
+    def __init__(self, name: str, pointers: int, lanes: int, wide_masks: bool = False) -> None:
         self.lanes = lanes
+        self._wide_masks = wide_masks and lanes > 1
         self.module = ir.Module("rxnc")
         self.everywhere = Region()
         self._pointers = pointers
@@ -87,14 +88,40 @@ class Code:
     # Values
 
     def type(self, kind: Kind, varying: bool) -> Any:
-        scalar = SCALAR_TYPES[kind]
+        scalar = SCALAR_TYPES[INT if self.is_wide(kind, varying) else kind]
         return ir.VectorType(scalar, self.lanes) if varying and self.lanes > 1 else scalar
+
+    def is_wide(self, kind: Kind, varying: bool) -> bool:
+        """Whether a mask is held as 64 equal bits a lane, for processors with no mask registers.
+
+        Left as single bits, LLVM would pack and unpack it around every operation.
+        """
+        return kind is MASK and varying and self._wide_masks
+
+    def mask(self, bits: Any, varying: bool) -> Value:
+        """The mask of an LLVM condition."""
+        if self.is_wide(MASK, varying):
+            reals = self.ir.bitcast(self.ir.sext(bits, self.type(INT, True)), self.type(REAL, True))
+            # The fence costs nothing, and keeps LLVM from narrowing the mask again.
+            name = f"llvm.arithmetic.fence.{self.suffix(REAL, True)}"
+            fenced = self.ir.call(self.declare(name, reals.type, [reals]), [reals])
+            bits = self.ir.bitcast(fenced, self.type(INT, True))
+        return Value(self, bits, MASK, varying)
+
+    def condition(self, mask: Operand, varying: bool = False) -> Any:
+        """The LLVM condition of a mask."""
+        (value,), varying = self.unify(MASK, mask, varying=varying)
+        if self.is_wide(MASK, varying):
+            return self.ir.icmp_signed("<", value, self._literal(0, INT, True))
+        return value
 
     def suffix(self, kind: Kind, varying: bool) -> str:
         return f"v{self.lanes}{kind.value}" if varying and self.lanes > 1 else kind.value
 
     def _literal(self, number: Any, kind: Kind, varying: bool) -> Any:
         assert kind is REAL or not isinstance(number, float), f"{number} is no {kind}"
+        if self.is_wide(kind, varying):
+            return self._literal(-int(number), INT, True)
         key = (float(number).hex() if kind is REAL else int(number), kind, varying)
         if key not in self._constants:
             literal = ir.Constant(SCALAR_TYPES[kind], float(number) if kind is REAL else key[0])
@@ -128,7 +155,8 @@ class Code:
         if self.lanes == 1:
             return x.ir
         empty = ir.Constant(self.type(x.kind, True), ir.Undefined)
-        first = self.ir.insert_element(empty, x.ir, ir.Constant(_I32, 0))
+        scalar = self.ir.sext(x.ir, empty.type.element) if self.is_wide(x.kind, True) else x.ir
+        first = self.ir.insert_element(empty, scalar, ir.Constant(_I32, 0))
         zeros = ir.Constant(ir.VectorType(_I32, self.lanes), None)
         return self.ir.shuffle_vector(first, empty, zeros)
 

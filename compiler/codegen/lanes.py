@@ -52,7 +52,7 @@ class Value:
         # As in Python, every comparison with NaN is false except `!=`.
         real = builder.fcmp_unordered if op == "!=" else builder.fcmp_ordered
         compare = real if self.kind is REAL else builder.icmp_signed
-        return Value(self.code, compare(op, *args), MASK, varying)
+        return self.code.mask(compare(op, *args), varying)
 
     def __add__(self, other: Operand) -> Value:
         return self._arithmetic("fadd", "add", self, other)
@@ -142,6 +142,8 @@ class Value:
 
     def to_int(self) -> Value:
         """Rounds towards zero. A real that does not fit gives an arbitrary integer."""
+        if self.code.is_wide(self.kind, self.varying):
+            return Value(self.code, self.code.unify(MASK, self)[0][0], INT, True) & 1
         if self.kind is not REAL:
             return self._cast("zext", INT)
         # Unfrozen, LLVM may treat whatever depends on such a lane as unreachable.
@@ -164,13 +166,15 @@ class Value:
     def __getitem__(self, lane: Operand) -> Value:
         """One lane's value, as a uniform."""
         (value,), _ = self.code.unify(self.kind, self)
+        if self.kind is MASK:
+            value = self.code.condition(self)
         if isinstance(value.type, ir.VectorType):
             value = self.code.ir.extract_element(value, self.code.uniform(INT, lane))
         return Value(self.code, value, self.kind, False)
 
     def lane_bits(self) -> Value:
         """A mask as a uniform integer, with lane 0 in the lowest bit."""
-        (value,), _ = self.code.unify(MASK, self, varying=True)
+        value = self.code.condition(self, varying=True)
         packed = self.code.ir.bitcast(value, ir.IntType(self.code.lanes))
         return Value(self.code, self.code.ir.zext(packed, SCALAR_TYPES[INT]), INT, False)
 
@@ -197,8 +201,7 @@ def _code_of(*operands: Operand) -> Code:
 def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
     code, kind = condition.code, kind_of(if_true, if_false)
     branches, varying = code.unify(kind, if_true, if_false, varying=condition.varying)
-    (mask,), _ = code.unify(MASK, condition)
-    return Value(code, code.ir.select(mask, *branches), kind, varying)
+    return Value(code, code.ir.select(code.condition(condition), *branches), kind, varying)
 
 
 def intrinsic(name: str, *operands: Operand) -> Value:

@@ -148,7 +148,7 @@ class Array:
 
     def _masked(self, op: str, vector: Any, index: Value, where: Value | None, data: Any) -> Any:
         code = self.code
-        (mask,), _ = code.unify(MASK, True if where is None else where, varying=True)
+        mask = code.condition(True if where is None else where, varying=True)
         access = [self._lane_addresses(index), ir.Constant(_I32, self.bits // 8), mask]
         args, result = ([*access, data], vector) if op == "gather" else ([data, *access], None)
         element = f"v{code.lanes}{self.kind.value[0]}{self.bits}"

@@ -27,8 +27,14 @@ class Target(NamedTuple):
     @property
     def vector_lanes(self) -> int:
         """Reals in one vector register."""
-        features = self.features.split(",")
-        return 8 if "+avx512f" in features else 4 if "+avx2" in features else 2
+        return 8 if self._has("avx512f") else 4 if self._has("avx2") else 2
+
+    @property
+    def has_mask_registers(self) -> bool:
+        return self._has("avx512f")
+
+    def _has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
 
 
 def host() -> Target:

@@ -6,6 +6,7 @@ import importlib
 
 from rxnc.compiler.codegen.code import Code
 from rxnc.compiler.codegen.lanes import Value, maximum, minimum, next_up
+from rxnc.compiler.codegen.target import Target
 from rxnc.compiler.ir.expr import find
 from rxnc.compiler.kernels import roster
 from rxnc.compiler.kernels.contracts import Choice, Segment
@@ -16,10 +17,11 @@ from rxnc.compiler.kernels.run import Run
 from rxnc.runtime.abi import ENTRY, VERSION, Manifest, Progress
 
 
-def write_kernel(request: Request, vector_lanes: int) -> tuple[Code, Manifest]:
+def write_kernel(request: Request, target: Target) -> tuple[Code, Manifest]:
     engines = importlib.import_module(f"rxnc.compiler.kernels.engines.{request.system.engine}")
-    choice: Choice = engines.choose(request, vector_lanes)
-    code = Code(ENTRY, pointers=2, lanes=request.choice("lanes", choice.lanes))
+    choice: Choice = engines.choose(request, target.vector_lanes)
+    lanes = request.choice("lanes", choice.lanes)
+    code = Code(ENTRY, pointers=2, lanes=lanes, wide_masks=not target.has_mask_registers)
     driver = _Driver(Run(code, choice.request or request, choice.system or request.system), choice)
     driver.write()
     return code, driver.manifest()

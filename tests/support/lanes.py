@@ -9,7 +9,7 @@ from rxnc.runtime.loading import load_function
 
 def vectorised(function, arity=1, lanes=8):
     """Compiles a function of varying reals to a function of equally long arrays."""
-    code = Code("apply", pointers=3, lanes=lanes)
+    code = Code("apply", pointers=3, lanes=lanes, wide_masks=not host().has_mask_registers)
     length = code.pointer(0, INT)[0]
     with code.range(length, step=lanes) as first:
         index = code.lane_index + first

@@ -95,9 +95,9 @@ class DirectMethod(Engine):
         if segment.end is not self._end:
             fires &= segment.end == self._end
         # The position is always below the total, and never chooses a channel that adds nothing.
-        reached = [fires] + [fires & (self._position >= partial) for partial in self._sums[:-1]]
+        reached = [self.code.constant(True), *(self._position >= x for x in self._sums[:-1])]
         chosen = [a ^ b for a, b in itertools.pairwise(reached)] + reached[-1:]
-        chosen = chosen[: len(self._channels)]
+        chosen = [fires & is_chosen for is_chosen in chosen[: len(self._channels)]]
         self._fire(chosen)
         run.events.add(1, where=fires)
 
