@@ -37,7 +37,7 @@ def bngsim_finals(network, folder):
     column = list(network.initial).index(network.watched)
 
     def finals(runs):
-        simulator.reset()
+        simulator.model.reset()
         results = simulator.run_replicates(runs, (0, network.until), 2, seed=1)
         return [np.asarray(result.species)[-1, column] for result in results]
 
@@ -48,7 +48,6 @@ def roadrunner_finals(network, folder):
     runner = roadrunner.RoadRunner(network.sbml())
     runner.setIntegrator("gillespie")
     runner.integrator.seed, runner.integrator.variable_step_size = 1, False
-    runner.integrator.maximum_num_steps = 10**9
     runner.timeCourseSelections = [network.watched]
 
     def final():
