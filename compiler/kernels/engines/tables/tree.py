@@ -1,0 +1,89 @@
+"""A wide tree of running sums, to find the leaf that a position falls in.
+
+Weights are whole numbers held as reals. Below 2^53 their sums are exact, so no error builds up
+however often they change, and a leaf of weight 0 is never found.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from rxnc.compiler.codegen import wide
+from rxnc.compiler.codegen.lanes import REAL, Value, select
+from rxnc.compiler.codegen.memory import Array
+from rxnc.compiler.kernels.run import Run
+
+_CACHE_LINE = 8
+_BITS = 4
+_FAN_OUT = 2**_BITS
+_MAX_ROOT = 32
+
+
+class SumTree:
+    """Each node holds, for each of its children, the weight of all the children before it."""
+
+    def __init__(self, run: Run, leaves: int) -> None:
+        self._code = run.code
+        self._counts = [leaves]
+        """How many children each level has in all, from the leaves up."""
+        while self._counts[-1] > _MAX_ROOT:
+            self._counts.append(math.ceil(self._counts[-1] / _FAN_OUT))
+        self._widths = [_FAN_OUT] * (len(self._counts) - 1)
+        self._widths.append(_padded(self._counts[-1], _CACHE_LINE))
+        run.array(-run.record_words % _CACHE_LINE)
+        self._levels = [run.array(n) for n in map(_padded, self._counts, self._widths)]
+        self._weights = run.array(leaves)
+        self.total = run.array(1)
+        # For each child, a row that is 1 for the children after it.
+        self._steps = {
+            width: run.code.table([[i > c for i in range(width)] for c in range(width)], REAL)
+            for width in sorted(set(self._widths))
+        }
+
+    def find(self, lane: Value, position: Value) -> tuple[Value, Value]:
+        """For a position below the total: its leaf, and how far into the leaf it lies."""
+        child = self._code.constant(0)
+        for level, width in reversed(list(zip(self._levels, self._widths, strict=True))):
+            first, sums = child * width, level.lane(lane)
+            child = first + wide.count_at_most(sums + first, width, position) - 1
+            position -= sums[child]
+        return child, position
+
+    def set(self, lane: Value, leaf: Value, weight: Value) -> Value:
+        """Gives the change, which the caller adds to the total."""
+        weights = self._weights.lane(lane)
+        change = weight - weights[leaf]
+        weights[leaf] = weight
+        child = leaf
+        for level, width in zip(self._levels, self._widths, strict=True):
+            place = child if level is self._levels[-1] else child & (width - 1)
+            steps = self._steps[width] + place * width
+            wide.add_multiple(level.lane(lane) + (child - place), width, steps, change)
+            child >>= _BITS
+        return change
+
+    def fill(self, lane: Value, weight_of: Callable[[Value], Value]) -> None:
+        code, weights = self._code, self._weights.lane(lane)
+        with code.range(self._counts[0]) as leaf:
+            self._levels[0].lane(lane)[leaf] = weights[leaf] = weight_of(leaf)
+        parents = [*self._levels[1:], self.total]
+        levels = zip(self._levels, parents, self._counts, self._widths, strict=True)
+        for level, parent, count, width in levels:
+            self._accumulate(level.lane(lane), parent.lane(lane), count, width)
+
+    def _accumulate(self, level: Array, parent: Array, count: int, width: int) -> None:
+        """Turns the children's weights into running sums, and hands each node's weight up."""
+        code = self._code
+        with code.range(math.ceil(count / width)) as node:
+            before = code.constant(0.0)
+            for place in range(width):
+                child = node * width + place
+                weight = select(child < count, level[child], 0.0)
+                level[child] = before
+                before += weight
+            parent[node] = before
+
+
+def _padded(count: int, width: int) -> int:
+    return math.ceil(count / width) * width

@@ -1,0 +1,98 @@
+"""Many formulas, of which the kernel chooses one by its index.
+
+Those that differ only in their constants and components share their code, and find the rest in
+tables: a thousand Michaelis-Menten laws compile as one.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING
+
+from rxnc.compiler.codegen.lanes import INT, Value
+from rxnc.compiler.ir.expr import Expr, as_number, postorder
+
+if TYPE_CHECKING:
+    from rxnc.compiler.kernels.run import Run
+    from rxnc.compiler.kernels.state import State
+
+Writer = Callable[[Expr, dict[Expr, Value], Value], Value]
+"""Given a formula, the values to use for some of its nodes, and the lanes that want it."""
+
+
+def _constants(formula: Expr) -> list[Expr]:
+    return [node for node in _nodes(formula) if not node.varies]
+
+
+def _nodes(formula: Expr) -> list[Expr]:
+    return list(postorder([formula], lambda node: bool(node.varies)))
+
+
+class Formulas:
+    def __init__(self, run: Run, state: State, formulas: Sequence[Expr]) -> None:
+        self._code, self._state = run.code, state
+        shapes: dict[Hashable, int] = {}
+        numbers = [shapes.setdefault(self._shape(x), len(shapes)) for x in formulas]
+        self._examples = [x for _, x in sorted(dict(zip(numbers, formulas, strict=True)).items())]
+        constants = [[as_number(node) for node in _constants(x)] for x in formulas]
+        components = [[node.value for node in self._components(x)] for x in formulas]
+        self._shapes = run.code.table(numbers, INT)
+        self._constants = run.constants.table(list(itertools.chain(*constants)))
+        self._indices = run.code.table(list(itertools.chain(*components)), INT)
+        self._first_constant, self._first_index = (
+            run.code.table([0, *itertools.accumulate(map(len, rows))], INT)
+            for rows in (constants, components)
+        )
+
+    def _components(self, formula: Expr) -> list[Expr]:
+        """Those that are looked up. A state in registers cannot be."""
+        is_indexed = self._state.array is not None
+        return [node for node in _nodes(formula) if is_indexed and node.op == "state"]
+
+    def _shape(self, formula: Expr) -> Hashable:
+        positions = {node: i for i, node in enumerate(_nodes(formula))}
+
+        def describe(node: Expr) -> Hashable:
+            if not node.varies:
+                return node.is_boolean
+            if node.op == "state" and self._state.array is not None:
+                return node.op
+            value = node.value._replace(site="") if node.op == "draw" else node.value
+            if node.op == "pow" and node.args[1].is_constant:
+                value = node.args[1]
+            return node.op, value, *(positions[arg] for arg in node.args)
+
+        return tuple(map(describe, positions))
+
+    def evaluate(self, index: Value, lanes: Value, write: Writer) -> Value:
+        """Each lane's own formula. It reads no variables, unless `write` does."""
+        code, index = self._code, index.broadcast()
+        result, shape = code.variable(0.0), self._shapes.get(index, lanes)
+
+        def dispatch(first: int, end: int, lanes: Value) -> None:
+            if end - first == 1:
+                example = self._examples[first]
+                result.set(write(example, self._operands(example, index, lanes), lanes), lanes)
+                return
+            middle = (first + end) // 2
+            for part, inside in (
+                ((first, middle), shape < middle),
+                ((middle, end), shape >= middle),
+            ):
+                with code.when(lanes & inside):
+                    dispatch(*part, lanes & inside)
+
+        dispatch(0, len(self._examples), lanes)
+        return result.value
+
+    def _operands(self, example: Expr, index: Value, lanes: Value) -> dict[Expr, Value]:
+        known = {}
+        first = self._first_constant.get(index, lanes)
+        for i, node in enumerate(_constants(example)):
+            value = self._constants.get(first + i, lanes)
+            known[node] = value != 0 if node.is_boolean else value
+        first = self._first_index.get(index, lanes)
+        for i, node in enumerate(self._components(example)):
+            known[node] = self._state[self._indices.get(first + i, lanes)]
+        return known
