@@ -1,0 +1,215 @@
+"""Bounds on expressions over a stretch [lo, hi] of a segment. NaN bounds say nothing."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import TYPE_CHECKING, cast
+
+from rxnc.compiler.codegen import maths
+from rxnc.compiler.codegen.lanes import Value, floor, fma, maximum, minimum, select
+from rxnc.compiler.diagnostics import error
+from rxnc.compiler.ir.calculus import directional
+from rxnc.compiler.ir.expr import ONE, TIME, Expr, find, make, postorder
+from rxnc.compiler.ir.lags import spread_delays
+from rxnc.compiler.kernels.contracts import Segment
+from rxnc.compiler.kernels.crossings import intervals
+from rxnc.compiler.kernels.crossings.intervals import Interval
+
+if TYPE_CHECKING:
+    from rxnc.compiler.kernels.history import History
+
+Polynomial = list[Value]
+"""Coefficients, constant first, in a variable that goes from 0 to 1 over the stretch."""
+
+
+def restricted(coefficients: Sequence[Value], start: Value, length: Value) -> Polynomial:
+    """The polynomial s -> p(start + length * s)."""
+    shifted = list(coefficients)
+    for done in range(len(shifted) - 1):
+        for k in reversed(range(done, len(shifted) - 1)):
+            shifted[k] = fma(shifted[k + 1], start, shifted[k])
+    scales = itertools.accumulate([length] * (len(shifted) - 1), Value.__mul__)
+    return [shifted[0], *map(Value.__mul__, shifted[1:], scales)]
+
+
+def bernstein_bounds(polynomial: Polynomial) -> Interval:
+    """A polynomial lies between the least and the greatest of its Bernstein coefficients."""
+    degree = len(polynomial) - 1
+    row = [
+        c * (1 / math.comb(degree, k)) if 0 < k < degree else c for k, c in enumerate(polynomial)
+    ]
+    controls = [row[0]]
+    for _ in range(degree):
+        row = [a + b for a, b in itertools.pairwise(row)]
+        controls.append(row[0])
+    # The last one holds every coefficient, so a NaN among them comes through.
+    return Interval(reduce(minimum, controls), reduce(maximum, controls))
+
+
+class RoughRanges:
+    """Call it on an expression. A few instructions for each node, and good far from a threshold."""
+
+    def __init__(self, segment: Segment, lo: Value, hi: Value) -> None:
+        self.segment, self.lo, self.hi = segment, lo, hi
+        self._point = segment.at(lo)
+        self._bounds: dict[Expr, Interval] = {}
+        if segment.degree:
+            self._first, self._last = ((t - segment.origin) / segment.width for t in (lo, hi))
+
+    def __call__(self, root: Expr) -> Interval:
+        root = spread_delays(root)
+        for node in postorder([root], lambda x: not (self._has(x) or self._is_fixed(x))):
+            if not self._has(node):
+                self._bounds[node] = self._enclose(node)
+        return self._bounds[root]
+
+    def _has(self, node: Expr) -> bool:
+        return node in self._bounds and all(end.region.is_open for end in self._bounds[node])
+
+    def _is_fixed(self, node: Expr) -> bool:
+        return self.segment.is_constant(node)
+
+    def _enclose(self, node: Expr) -> Interval:
+        if self._is_fixed(node):
+            value = self._point(node)
+            return Interval(value, value)
+        if node is TIME:
+            return Interval(self.lo, self.hi)
+        if node.op == "state":
+            return self._component(self.segment.coefficients(node.value))
+        args = [self._bounds[arg] for arg in node.args]
+        if node.op == "delay":
+            history = cast("History", self.segment.run.handlers["delay"])
+            return history.bounds(node, self(TIME - node.args[1]))
+        if node.op == "mul" and node.args[0] is node.args[1]:
+            return intervals.square(args[0])
+        if node.op == "pow" and node.args[1].is_constant:
+            exponent = node.args[1].value
+            return intervals.power(lambda x, _: maths.constant_power(x, exponent), *args)
+        if node.op not in intervals.RULES:
+            raise error(f"`{node.op}` cannot be used in something that is watched over time")
+        return intervals.RULES[node.op](*args)
+
+    def _component(self, coefficients: Sequence[Value]) -> Interval:
+        """The linear part, give or take all that the higher terms could add."""
+        constant, *rest = coefficients
+        if not rest:
+            return Interval(constant, constant)
+        a, b = rest[0] * self._first, rest[0] * self._last
+        reach = maximum(abs(self._first), abs(self._last))
+        bend = self.lo.code.constant(0.0)
+        for coefficient in reversed(rest[1:]):
+            bend = (bend + abs(coefficient)) * reach
+        slack = fma(bend, 1 + 2.0**-46, abs(rest[0]) * 2.0**-46) * reach
+        return Interval(constant + (minimum(a, b) - slack), constant + (maximum(a, b) + slack))
+
+
+class Ranges(RoughRanges):
+    """Tight bounds. Linear combinations stay polynomials, so what cancels in them is seen to."""
+
+    def __init__(self, segment: Segment, lo: Value, hi: Value) -> None:
+        super().__init__(segment, lo, hi)
+        self._polynomials: dict[Expr, Polynomial] = {}
+
+    def slope(self, root: Expr) -> Interval:
+        """Bounds on the rate of change. They are unknown if the expression may jump."""
+        root = spread_delays(root)
+        if "delay" in root.varies:
+            unknown = self.lo.code.constant(math.nan)
+            return Interval(unknown, unknown)
+        rates = {TIME: ONE}
+        if self.segment.degree:
+            rates |= {x: make("derivative", x) for x in find("state", root) if self._moves(x)}
+        return self(directional(root, rates)).unknown_where(self.may_jump(root))
+
+    def excursion(self, root: Expr) -> Value:
+        """How far the expression can stray beyond its values at the two ends.
+
+        It is negative if the expression is strictly monotone, and NaN if nothing is known.
+        """
+        falling, rising = slope = self.slope(root)
+        by_slope = select(slope.is_known, minimum(-falling, rising) * (self.hi - self.lo), math.nan)
+        least, greatest = self(root)
+        return minimum(by_slope, greatest - least)
+
+    def may_jump(self, root: Expr) -> Value:
+        """Where the expression is not known to be continuous."""
+        result = ~self(root).is_known
+        for node in postorder([spread_delays(root)], lambda x: not self._is_fixed(x)):
+            if self._is_fixed(node):
+                continue
+            if node.op in ("floor", "ceil"):
+                result |= self(node).lo != self(node).hi
+            elif node.op == "select":
+                result |= self(node.args[0]).lo ^ self(node.args[0]).hi
+            elif node.op in ("div", "tan", "pow"):
+                # In a branch that is not taken, a pole is harmless and leaves the whole finite.
+                result |= ~(self(root).hi - self(root).lo < math.inf)
+        return result
+
+    def is_undefined(self, root: Expr) -> Value:
+        """Where the expression is known to be NaN throughout."""
+        never = self.lo.code.constant(False)
+        found: dict[Expr, Value] = {}
+        for node in postorder([spread_delays(root)], lambda x: not self._is_fixed(x)):
+            if node.is_boolean:
+                result = never
+            elif self._is_fixed(node) or node.op == "state":
+                result = self._point(node).is_nan()
+            elif node.op == "select":
+                (always, ever), a, b = self(node.args[0]), *map(found.__getitem__, node.args[1:])
+                result = (always | b) & (~ever | a)
+            else:
+                result = reduce(Value.__or__, (found[arg] for arg in node.args), never)
+                if node.op in intervals.DOMAINS:
+                    (least, greatest), x = intervals.DOMAINS[node.op], self(node.args[0])
+                    result |= (x.hi < least) | (x.lo > greatest)
+                elif node.op == "pow":
+                    base, (lo, hi) = map(self, node.args)
+                    result |= (base.hi < 0) & (floor(hi) < lo)
+            found[node] = result
+        return result
+
+    def _moves(self, node: Expr) -> bool:
+        return len(self.segment.coefficients(node.value)) > 1
+
+    def _enclose(self, node: Expr) -> Interval:
+        polynomial = self._polynomial(node)
+        if polynomial is None:
+            return super()._enclose(node)
+        self._polynomials[node] = polynomial
+        return bernstein_bounds(polynomial)
+
+    def _polynomial(self, node: Expr) -> Polynomial | None:
+        if node.is_boolean:
+            return None
+        if self._is_fixed(node):
+            return [self._point(node)]
+        if node is TIME:
+            return [self.lo, self.hi - self.lo]
+        if node.op in ("state", "derivative"):
+            component = node if node.op == "state" else node.args[0]
+            coefficients = self.segment.coefficients(component.value)
+            if node.op == "derivative":
+                per_time = 1.0 / self.segment.width
+                coefficients = [c * float(k) * per_time for k, c in enumerate(coefficients) if k]
+            return restricted(coefficients, self._first, self._last - self._first)
+        if not all(arg in self._polynomials for arg in node.args):
+            return None
+        return _linear(node.op, *(self._polynomials[arg] for arg in node.args))
+
+
+def _linear(op: str, a: Polynomial, b: Sequence[Value] = (), *_: Polynomial) -> Polynomial | None:
+    if op == "neg":
+        return [-x for x in a]
+    if op in ("add", "sub"):
+        b = b if op == "add" else [-x for x in b]
+        return [*map(Value.__add__, a, b), *a[len(b) :], *b[len(a) :]]
+    if op == "mul" and 1 in (len(a), len(b)):
+        return [x * y for x in a for y in b]
+    if op == "div" and len(b) == 1:
+        return [x / b[0] for x in a]
+    return None

@@ -1,0 +1,187 @@
+"""The first time at which one comparison changes its truth.
+
+A march along the segment halves its stride until bounds show that a stretch holds at most one
+change. A stretch whose ends then differ is narrowed to adjacent reals.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from rxnc.compiler.codegen.lanes import Operand, Value, maximum, minimum, next_up, select
+from rxnc.compiler.ir.expr import TIME, Expr, as_condition, fold, postorder, state
+from rxnc.compiler.ir.lags import spread_delays
+from rxnc.compiler.kernels.contracts import Segment
+from rxnc.compiler.kernels.crossings.ranges import Ranges
+from rxnc.compiler.kernels.point import Point
+from rxnc.compiler.kernels.run import Run
+
+# Shares of the size of a comparison's terms. Within `_NOISE`, rounding decides its truth. Within
+# `_NEAR`, it may be an identity that no bound can prove, so the march grows ever more lenient.
+_NOISE, _NEAR, _FIRST_LENIENCE = 2.0**-48, 2.0**-20, 2.0**-60
+_LENIENCE_GROWTH = 2.0**0.25
+_SECANT_STEPS = 20
+
+
+class _Shape(NamedTuple):
+    """A comparison with its operands numbered afresh, so that like ones share a subroutine."""
+
+    atom: Expr
+    operands: tuple[tuple[int, int], ...]
+    """The index of each, and how many coefficients it has."""
+
+
+def search(segment: Segment, atom: Expr, start: Value, lanes: Value) -> tuple[Value, Value]:
+    """The first time in (start, segment.end] at which the truth is not that at `start`, or
+    infinity; and whether the two sides pass through each other just before, never being equal."""
+    code, atom, point = segment.run.code, spread_delays(atom), segment.at(start)
+    # The history knows components by their own numbers.
+    keeps_numbers = "delay" in atom.varies
+    first_free = len(segment.run.system.components) if keeps_numbers else 0
+    operands: dict[int, Sequence[Value]] = {}
+    renamed = {TIME: TIME}
+    for node in postorder([atom], lambda node: not segment.is_constant(node)):
+        index = first_free + len(operands)
+        if node.op == "state":
+            index = node.value if keeps_numbers and 0 <= node.value < first_free else index
+            operands[index], renamed[node] = segment.coefficients(node.value), state(index)
+        elif segment.is_constant(node):
+            operands[index] = [point(node).to_real()]
+            renamed[node] = as_condition(state(index)) if node.is_boolean else state(index)
+
+    def rename(node: Expr, args: list[Expr]) -> Expr:
+        is_fixed_power = node.op == "pow" and node.args[1].is_constant
+        return node.with_args([args[0], node.args[1]] if is_fixed_power else args)
+
+    shape = _Shape(fold(atom, rename, renamed), tuple((i, len(c)) for i, c in operands.items()))
+    frame = [start, segment.end, segment.origin, segment.width]
+    numbers = [x if isinstance(x, Value) else code.constant(float(x)) for x in frame]
+    numbers += [c for coefficients in operands.values() for c in coefficients]
+    arguments = (x.broadcast() for x in (lanes, *numbers))
+    time, passes = code.call(_search, segment.run, shape, *arguments, inline=False)
+    return time, passes
+
+
+def _search(run: Run, shape: _Shape, lanes: Value, *numbers: Value) -> tuple[Value, Value]:
+    start, end, origin, width, *rest = numbers
+    supply = iter(rest)
+    operands = {index: [next(supply) for _ in range(count)] for index, count in shape.operands}
+
+    def coefficients(index: Operand) -> Sequence[Value]:
+        assert isinstance(index, int)
+        return operands[index]
+
+    degree = max((count for _, count in shape.operands), default=1) - 1
+    segment = Segment(run, lanes, start, end, coefficients, degree, origin, width)
+    bracket = _Bracket(segment, shape.atom)
+    found = bracket.march()
+    with run.code.when(found):
+        bracket.narrow(found)
+    is_opposite = bracket.gap_lo.value * select(bracket.gap_hi.value > 0, 1.0, -1.0) < 0
+    passes = found & is_opposite & (bracket.gap_hi.value != 0) & ~bracket.may_jump.value
+    return select(found, bracket.hi.value, math.inf), passes
+
+
+class _Bracket:
+    """Up to `lo` the truth is the first one. A gap is the left side less the right."""
+
+    def __init__(self, segment: Segment, atom: Expr) -> None:
+        self._segment, self._atom, self._gap = segment, atom, atom.args[0] - atom.args[1]
+        self._code = code = segment.run.code
+        first = segment.at(segment.start)
+        self._truth = first(atom)
+        self._starts_in_noise = abs(first(self._gap)) <= self._size(first) * _NOISE
+        self.lo, self.hi = code.variable(segment.start), code.variable(segment.end)
+        self.gap_lo, self.gap_hi = code.variable(first(self._gap)), code.variable(0.0)
+        self.may_jump = code.variable(False)
+
+    def _size(self, point: Point) -> Value:
+        sums = ("add", "sub", "neg")
+        terms = [x for x in postorder([self._gap], lambda x: x.op in sums) if x.op not in sums]
+        return reduce(Value.__add__, (abs(point(term)) for term in terms))
+
+    def march(self) -> Value:
+        """Gives the lanes in which the truth changes, once only, between `lo` and `hi`."""
+        code, segment, gap = self._code, self._segment, self._gap
+        going, found = code.variable(segment.live), code.variable(False)
+        stride, least_stride = code.variable(math.inf), code.variable(0.0)
+        lenience, in_noise = code.variable(_FIRST_LENIENCE), code.variable(self._starts_in_noise)
+        with code.while_any(lambda: going.value) as lanes:
+            lo, gap_lo = self.lo.value, self.gap_lo.value
+            shortest = maximum(lo + least_stride.value, next_up(lo))
+            hi = minimum(maximum(lo + stride.value, shortest), segment.end)
+            point, ranges = segment.at(hi), Ranges(segment, lo, hi)
+            gap_hi, size, excursion = point(gap), self._size(point), ranges.excursion(gap)
+            differs = point(self._atom) ^ self._truth
+            clearance, distance = (
+                minimum(abs(gap_lo), abs(gap_hi)),
+                maximum(abs(gap_lo), abs(gap_hi)),
+            )
+            always, ever = ranges(self._atom)
+            is_clear = ~(always ^ ever) | (~differs & (excursion < clearance))
+            is_simple = is_clear | (excursion <= size * lenience.value) | ranges.is_undefined(gap)
+            is_settled = lanes & (is_simple | ~(hi > shortest))
+
+            stays_in_noise = in_noise.value & (abs(gap_hi) <= size * _NOISE)
+            is_flicker = stays_in_noise & ~(excursion < 0) & ~ranges.may_jump(gap)
+            changes = is_settled & differs & ~is_flicker
+            advances = is_settled & ~changes
+            self.hi.set(hi, changes)
+            self.gap_hi.set(gap_hi, changes)
+            self.may_jump.set(ranges.may_jump(gap), changes)
+            self.lo.set(hi, advances)
+            self.gap_lo.set(gap_hi, advances)
+            in_noise.set(stays_in_noise, advances)
+
+            stride.set((hi - lo) * select(advances, 2.0, 0.5))
+            # Where even the shortest stride proves nothing, it grows, or the march would not end.
+            least_stride.set(select(is_simple, least_stride.value * 0.5, (hi - lo) * 2.0), advances)
+            is_near = distance < size * _NEAR
+            lenience.set(lenience.value * _LENIENCE_GROWTH, is_near & ~is_settled)
+            lenience.set(_FIRST_LENIENCE, ~is_near)
+            found.set(found.value | changes)
+            going.set(lanes & ~changes & (self.lo.value < segment.end))
+        return found.value
+
+    def narrow(self, found: Value) -> None:
+        """False position with the weights of Anderson and Bjorck, and bisection if that is slow."""
+        code = self._code
+        weight_lo, weight_hi = code.variable(self.gap_lo.value), code.variable(self.gap_hi.value)
+        # Keeping this far from both ends closes the bracket from the far side too.
+        margin = code.variable(self.hi.value * 2.0**-54)
+        # Leaving the threshold at time 0 need not be followed through all the tiny reals.
+        soon = select(self.gap_lo.value == 0, self.hi.value * 2.0**-52, 0.0)
+        steps = code.variable(0, varying=False)
+
+        def is_wide() -> Value:
+            lo, hi = self.lo.value, self.hi.value
+            return found & (next_up(lo) < hi) & ((lo > 0) | (hi > soon))
+
+        with code.while_any(is_wide) as lanes:
+            lo, hi, a, b = self.lo.value, self.hi.value, weight_lo.value, weight_hi.value
+            secant, middle = lo + (hi - lo) * (a / (a - b)), lo + (hi - lo) * 0.5
+            time = maximum(secant, maximum(lo + margin.value, next_up(lo)))
+            time = minimum(time, minimum(hi - margin.value, next_down(hi)))
+            margin.set(margin.value * 4.0, time != secant)
+            is_usable = (time > lo) & (time < hi) & ~secant.is_nan()
+            is_usable &= (steps.value < _SECANT_STEPS) & (margin.value < (hi - lo) * 4.0)
+            time = select(is_usable, time, middle)
+            point = self._segment.at(time)
+            gap, differs = point(self._gap), point(self._atom) ^ self._truth
+            shrink = 1.0 - gap / select(differs, self.gap_hi.value, self.gap_lo.value)
+            shrink = select((shrink > 0) & (shrink <= 1), shrink, 0.5)
+            weight_lo.set(select(differs, a * shrink, gap))
+            weight_hi.set(select(differs, gap, b * shrink))
+            self.hi.set(time, lanes & differs)
+            self.gap_hi.set(gap, lanes & differs)
+            self.lo.set(time, lanes & ~differs)
+            self.gap_lo.set(gap, lanes & ~differs)
+            steps.add(1)
+
+
+def next_down(x: Value) -> Value:
+    """The next real below a positive `x`."""
+    return (x.bits() - 1).from_bits()
