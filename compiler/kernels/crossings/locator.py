@@ -19,7 +19,7 @@ from rxnc.compiler.ir.operators import COMPARISONS, CONNECTIVES
 from rxnc.compiler.kernels.contracts import Segment
 from rxnc.compiler.kernels.point import Point
 
-Sides = frozenset[Expr]
+EQUALITIES = ("eq", "ne")
 _HOLDS_AT_TIE = ("le", "ge", "eq")
 # So many pieces of a segment, each this short a share of the time, are rounding and not a path.
 _MAX_FLICKERS, _FLICKER = 10_000, 2.0**-36
@@ -28,8 +28,8 @@ _MAX_FLICKERS, _FLICKER = 10_000, 2.0**-36
 class Crossing(NamedTuple):
     time: Value
     """In (segment.start, segment.end], or infinite if nothing changes."""
-    ties: dict[Sides, Value]
-    """Whether the two sides of a comparison have just passed through each other."""
+    ties: dict[Expr, Value]
+    """For each `==` and `!=`: whether its sides have just passed through each other."""
 
 
 def atoms(conditions: Sequence[Expr]) -> list[Expr]:
@@ -38,31 +38,24 @@ def atoms(conditions: Sequence[Expr]) -> list[Expr]:
     return [node for node in outermost if node.op in COMPARISONS]
 
 
-def with_ties(point: Point, conditions: Sequence[Expr], ties: Mapping[Sides, Value]) -> Point:
-    """The point, with the sides of comparisons taken as equal where `ties` says so."""
-    known = {}
-    for atom in atoms(conditions):
-        if (is_tied := ties.get(frozenset(atom.args))) is not None:
-            holds = atom.op in _HOLDS_AT_TIE
-            known[atom] = point(atom) | is_tied if holds else point(atom) & ~is_tied
+def with_ties(point: Point, ties: Mapping[Expr, Value]) -> Point:
+    """The point, with the sides of these comparisons taken as equal in the given lanes."""
+    known = {
+        atom: point(atom) | is_tied if atom.op in _HOLDS_AT_TIE else point(atom) & ~is_tied
+        for atom, is_tied in ties.items()
+    }
     return Point(point.run, point.time, point.component, known)
 
 
-def _watched(segment: Segment, conditions: Sequence[Expr]) -> dict[Expr, bool]:
-    """The inequalities to follow, and for each whether a tie is unlike both its neighbours."""
+def _inequalities(atom: Expr) -> list[Expr]:
+    """What to follow, so as to miss no change of the comparison."""
+    return [make(op, *atom.args) for op in ("lt", "gt")] if atom.op in EQUALITIES else [atom]
+
+
+def _moving(segment: Segment, conditions: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
+    """The comparisons that can change, and the inequalities to follow for them."""
     moving = [atom for atom in atoms(conditions) if not segment.is_constant(atom)]
-    inequalities = [
-        inequality
-        for atom in moving
-        for inequality in (
-            [make(op, *atom.args) for op in ("lt", "gt")] if atom.op in ("eq", "ne") else [atom]
-        )
-    ]
-    lesser_sides: dict[Sides, set[Expr]] = {}
-    for atom in inequalities:
-        lesser = atom.args[0 if atom.op in ("lt", "ge") else 1]
-        lesser_sides.setdefault(frozenset(atom.args), set()).add(lesser)
-    return {atom: len(lesser_sides[frozenset(atom.args)]) > 1 for atom in inequalities}
+    return moving, list(dict.fromkeys(x for atom in moving for x in _inequalities(atom)))
 
 
 def _suspects(segment: Segment, watched: Sequence[Expr]) -> list[Value]:
@@ -77,16 +70,21 @@ def first_change(segment: Segment, conditions: Sequence[Expr]) -> Crossing:
     """When a comparison in the conditions first changes, which may leave them as they were."""
     from rxnc.compiler.kernels.crossings.search import search
 
-    code, watched = segment.run.code, _watched(segment, conditions)
+    code, (moving, watched) = segment.run.code, _moving(segment, conditions)
     first = code.variable(math.inf)
-    tie_times = {frozenset(a.args): code.variable(math.nan) for a in watched if watched[a]}
-    for atom, suspect in zip(watched, _suspects(segment, list(watched)), strict=True):
+    equalities = {atom: _inequalities(atom) for atom in moving if atom.op in EQUALITIES}
+    passings = {x: code.variable(math.nan) for pair in equalities.values() for x in pair}
+    for atom, suspect in zip(watched, _suspects(segment, watched), strict=True):
         with code.when(suspect, rare=True):
             time, passes = search(segment, atom, segment.start, suspect)
             first.set(minimum(time, first.value))
-            if watched[atom]:
-                tie_times[frozenset(atom.args)].set(time, passes)
-    return Crossing(first.value, {sides: t.value == first.value for sides, t in tie_times.items()})
+            if atom in passings:
+                passings[atom].set(time, passes)
+    ties = {
+        atom: (passings[below].value == first.value) | (passings[above].value == first.value)
+        for atom, (below, above) in equalities.items()
+    }
+    return Crossing(first.value, ties)
 
 
 @contextmanager
@@ -99,30 +97,25 @@ def pieces(segment: Segment, conditions: Sequence[Expr]) -> Iterator[tuple[Segme
         return
     from rxnc.compiler.kernels.crossings.search import next_down, search
 
-    run, code, watched = segment.run, segment.run.code, _watched(segment, conditions)
-    suspects = _suspects(segment, list(watched))
+    run, code, (moving, watched) = segment.run, segment.run.code, _moving(segment, conditions)
+    suspects = _suspects(segment, watched)
     changes = [code.variable(select(suspect, segment.start, math.inf)) for suspect in suspects]
-    passes = {atom: code.variable(False) for atom in watched if watched[atom]}
+    passings = [code.variable(False) for _ in watched]
     cursor, left, flickers = map(code.variable, (segment.start, segment.live, 0))
     with code.loop() as loop:
-        start, lanes = cursor.value, left.value
-        ends, ties = [], dict[Sides, Value]()
-        for atom, change in zip(watched, changes, strict=True):
+        start, lanes, end, is_tied = cursor.value, left.value, segment.end, {}
+        for atom, change, passes in zip(watched, changes, passings, strict=True):
             is_stale = lanes & (change.value <= start)
             with code.when(is_stale, rare=True):
                 time, passing = search(segment, atom, start, is_stale)
                 change.set(time, is_stale)
-                if atom in passes:
-                    passes[atom].set(passing, is_stale)
-            end = change.value
-            if atom in passes:
-                is_tied = passes[atom].value & (end == next_up(start))
-                sides = frozenset(atom.args)
-                ties[sides] = ties[sides] | is_tied if sides in ties else is_tied
-                end = select(passes[atom].value & ~is_tied, next_down(end), end)
-            ends.append(end)
-        end = reduce(minimum, ends, segment.end)
-        point = with_ties(segment.at(start), conditions, ties)
+                passes.set(passing, is_stale)
+            # The tie is the last instant before the change.
+            is_tied[atom] = passes.value & (change.value == next_up(start))
+            stops_short = passes.value & ~is_tied[atom]
+            end = minimum(select(stops_short, next_down(change.value), change.value), end)
+        ties = {x: reduce(Value.__or__, map(is_tied.__getitem__, _inequalities(x))) for x in moving}
+        point = with_ties(segment.at(start), ties)
         yield replace(segment, live=lanes, start=start, end=end), list(map(point, conditions))
 
         cursor.set(end, lanes)
