@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -118,13 +118,17 @@ def _apart(name: str, taken: Mapping[str, Any]) -> str:
     return f"{name}_given" if name in taken else name
 
 
-def _flattened(found: Findings) -> Any:
+def _flattened(found: Findings) -> Iterator[tuple[str, Any]]:
     for key, value in found.items():
         if key.endswith("interval") and value is not None:
             stem = key.removesuffix("interval")
             yield from ((f"{stem}lower", value[0]), (f"{stem}upper", value[1]))
-        elif key in ("quantiles", "never") and value is not None:
-            yield from ((f"{key} {name}", entry) for name, entry in value.items())
+        elif key == "quantiles" and value is not None:
+            yield from ((f"q{100 * q:02.0f}", entry) for q, entry in value.items())
+        elif key == "never" and value is not None:
+            yield from (
+                (f"never{place + 1 if place else ''}", count) for place, count in enumerate(value)
+            )
         elif value is not None and not isinstance(value, Mapping):
             yield key, value
 
@@ -150,8 +154,11 @@ def _details(found: Findings) -> list[str]:
         means = [(side, found[f"mean_given_{side}"]) for side in ("true", "false")]
         given = "".join(f"; mean if {side} {x:.6g}" for side, x in means if not math.isnan(x))
         lines.append(f"the formula holds with probability {share} {interval}{given}")
-    for name, count in found.get("never", {}).items():
-        lines.append(f"{name} never happened in {count:,} runs, which count as its window's end")
+    if "never" in found:
+        counts = ", ".join(f"{count:,}" for count in found["never"])
+        lines.append(f"runs in which `first` never happened, and gave its window's end: {counts}")
+    if found.get("not_finite"):
+        lines.append(f"runs in which the value is not finite: {found['not_finite']:,}")
     for key in ("bayes_factor", "p_value"):
         if found.get(key) is not None:
             lines.append(f"{key.replace('_', ' ').replace('bayes', 'Bayes')} {found[key]:.4g}")

@@ -134,7 +134,7 @@ def _thresholds(plan: Plan[Options]) -> Reals:
 
 
 def _indifference(plan: Plan[Options]) -> float:
-    """By default the region stays clear of 0 and 1, or it would swallow one side of the question."""
+    """By default the region stays clear of 0 and 1, or it would swallow a whole side."""
     if plan.options.indifference:
         return plan.options.indifference
     thresholds = _thresholds(plan)

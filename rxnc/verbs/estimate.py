@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rxnc import options, questions
+from rxnc import expectations, options, questions
 from rxnc.answers import Answer
 from rxnc.compiler.ir.distributions import Distribution
 from rxnc.options import FRACTION, POSITIVE, one_of, option, whole
@@ -79,29 +79,45 @@ class Options(options.Options):
         return 1 - self.confidence
 
 
+def _is_probability(plan: Plan[Options]) -> bool:
+    assert plan.experiment.target is not None
+    return plan.experiment.target.is_boolean
+
+
 def queries(plan: Plan[Options]) -> list[Query]:
-    chosen, target = plan.options, plan.experiment.target
-    assert target is not None
-    sizes = [name for name in _SIZES if getattr(chosen, name)]
+    sizes = [name for name in _SIZES if getattr(plan.options, name)]
     if len(sizes) > 1:
         message = f"`{sizes[0]}` and `{sizes[1]}` each decide the number of runs"
         raise option_error(plan, sizes[1], message, "give one of them")
-    method = chosen.method or "exact"
-    questions.refuse_unused(plan, _OF_SOME_METHODS, METHODS[method].options, f"method `{method}`")
-    if chosen.max_runs and not chosen.relative_error:
-        message = "`max_runs` goes with `relative_error`; other estimates have a known largest size"
+    if _is_probability(plan):
+        _check_method(plan)
+        query, open_ended = plan.query(values=(plan.experiment.target,)), "relative_error"
+    else:
+        used = "error", "runs", "max_runs"
+        questions.refuse_unused(plan, ("method", *_OF_SOME_METHODS), used, "`estimate E`")
+        query, open_ended = expectations.query(plan), "error"
+    if plan.options.max_runs and open_ended not in sizes:
+        message = f"here `max_runs` goes only with `{open_ended}`"
         raise option_error(plan, "max_runs", message, "`runs` fixes the number of runs")
+    return [query]
+
+
+def _check_method(plan: Plan[Options]) -> None:
+    chosen, method = plan.options, plan.options.method or "exact"
+    questions.refuse_unused(plan, _OF_SOME_METHODS, METHODS[method].options, f"method `{method}`")
     for name in ("error", "relative_error"):
         if (getattr(chosen, name) or 1) < _FINEST_ERROR:
-            raise option_error(plan, name, f"`{name}` below {_FINEST_ERROR:g} takes too many runs")
+            message = f"`{name}` below {_FINEST_ERROR:g} takes too many runs"
+            raise option_error(plan, name, message, "for a rare event, try `relative_error = 0.1`")
     if (chosen.error or 0) >= 0.5:
         message = "`error` is half the width of the interval, so for `P` it must be below 0.5"
         raise option_error(plan, "error", message)
     questions.prior_of(plan)
-    return [plan.query(values=(target,))]
 
 
 def run(plan: Plan[Options], control: Control) -> Answer:
+    if not _is_probability(plan):
+        return expectations.run(plan, control)
     method = plan.options.method or "exact"
     if not questions.is_random(plan):
         return questions.answer_deterministic(

@@ -1,0 +1,152 @@
+"""The mean of a path quantity: an exact interval if its range is known, else Student's."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rxnc.runtime.smc import intervals
+from rxnc.runtime.smc.intervals import Interval, special
+from rxnc.runtime.smc.samples import Samples
+from rxnc.runtime.smc.verdicts import Tally
+
+# Fewer values than this say too little about the variance to stop on it.
+_FIRST_LOOK = 1000
+_LOOK_RATIO = 1.5
+# The number of runs near which the confidence sequence is tightest, up to a factor of ten.
+_MIXTURE_RUNS = 100
+
+
+class Range(NamedTuple):
+    """What is known of a quantity before any run."""
+
+    lower: float = -math.inf
+    upper: float = math.inf
+    is_condition: bool = False
+
+    @property
+    def width(self) -> float:
+        return self.upper - self.lower
+
+    def clip(self, lower: float, upper: float) -> Interval:
+        return max(lower, self.lower), min(upper, self.upper)
+
+
+class Moments(NamedTuple):
+    size: int
+    mean: float
+    variance: float
+
+    def with_copies(self, value: float, copies: int) -> Moments:
+        if not (copies and self.size):
+            return Moments(copies, value, 0.0) if copies else self
+        size, gap = self.size + copies, value - self.mean
+        squares = self.variance * (self.size - 1) if self.size > 1 else 0.0
+        squares += gap * gap * self.size * copies / size
+        return Moments(size, self.mean + gap * copies / size, squares / (size - 1))
+
+
+class Mean(NamedTuple):
+    estimate: float
+    interval: Interval
+    guarantee: str
+    note: str | None = None
+
+    @property
+    def error(self) -> float:
+        return (self.interval[1] - self.interval[0]) / 2
+
+
+def bernstein_error(moments: Moments, width: float, alpha: float) -> float:
+    """Theorem 4 of Maurer and Pontil (2009), on both sides."""
+    if moments.size < 2:
+        return math.inf
+    level = math.log(4 / alpha)
+    spread = math.sqrt(2 * moments.variance * level / moments.size)
+    return spread + 7 * width * level / (3 * (moments.size - 1))
+
+
+def sequence_error(moments: Moments, width: float, alpha: float) -> float:
+    """Robbins' normal mixture with Hoeffding's lemma: valid whenever the runs stop."""
+    total = moments.size + _MIXTURE_RUNS
+    return (
+        width * math.sqrt(total * math.log(total / _MIXTURE_RUNS / alpha**2)) / (2 * moments.size)
+    )
+
+
+def _exact(moments: Moments, unfinished: int, known: Range, alpha: float, is_cut: bool) -> Mean:
+    """Unfinished runs count as the least value for the lower end, and the greatest for the upper."""
+    low, high = (moments.with_copies(end, unfinished) for end in (known.lower, known.upper))
+    estimate = (low.mean + high.mean) / 2 if moments.size else math.nan
+    if not low.size:
+        return Mean(estimate, (known.lower, known.upper), "exact")
+    if known.is_condition:
+        tally = Tally(low.size, round(low.mean * low.size), unfinished)
+        return Mean(tally.share, probability_interval(tally, alpha, is_cut), "exact")
+    error = sequence_error if is_cut else bernstein_error
+    lower = low.mean - error(low, known.width, alpha)
+    return Mean(estimate, known.clip(lower, high.mean + error(high, known.width, alpha)), "exact")
+
+
+def probability_interval(tally: Tally, alpha: float, is_stopped_by_data: bool) -> Interval:
+    if is_stopped_by_data:
+        return intervals.confidence_sequence(tally, alpha, alpha)
+    return intervals.clopper_pearson(tally, alpha)
+
+
+def _asymptotic(moments: Moments, unfinished: int, known: Range, alpha: float) -> Mean:
+    anywhere = known.lower, known.upper
+    if unfinished:
+        note = "the estimate is of the finished runs alone; the others could move it without limit"
+        return Mean(moments.mean, anywhere, "none", note)
+    if moments.size < 2:
+        return Mean(moments.mean, anywhere, "none")
+    quantile = -float(special().stdtrit(moments.size - 1, alpha / 2))
+    error = quantile * math.sqrt(moments.variance / moments.size)
+    note = None if error else "every run gave the same value; a rarer one would not show here"
+    return Mean(
+        moments.mean, known.clip(moments.mean - error, moments.mean + error), "asymptotic", note
+    )
+
+
+def summarise(samples: Samples, known: Range, alpha: float) -> Mean:
+    mean, sd = map(float, samples.values.moments())
+    moments = Moments(samples.values.count, mean, sd * sd)
+    if samples.not_finite or (moments.size > 1 and not math.isfinite(moments.variance)):
+        note = "the quantity is infinite, undefined or huge in some runs; see `not_finite`"
+        return Mean(mean, (-math.inf, math.inf), "none", note)
+    if math.isfinite(known.width):
+        return _exact(moments, samples.unfinished, known, alpha, samples.stopped is not None)
+    return _asymptotic(moments, samples.unfinished, known, alpha)
+
+
+def fixed(samples: Samples, known: Range, alpha: float, runs: int) -> Mean:
+    samples.runs.expected = runs
+    samples.read_to(runs)
+    return summarise(samples, known, alpha)
+
+
+def sequential(samples: Samples, known: Range, alpha: float, error: float, most: int) -> Mean:
+    """Runs until the half-width is `error`. Exact intervals share `alpha` among fixed looks."""
+    runs, is_exact = min(_FIRST_LOOK, most), math.isfinite(known.width)
+    if is_exact:
+        alpha /= 1 + math.ceil(math.log(most / runs, _LOOK_RATIO))
+    while True:
+        samples.read_to(runs)
+        found, size = summarise(samples, known, alpha), samples.values.count
+        if samples.stopped or samples.not_finite or (samples.unfinished and not is_exact):
+            return found
+        # More runs would not close the gap that unfinished ones leave.
+        gap = samples.unfinished and known.width * samples.unfinished / (size + samples.unfinished)
+        is_narrow = found.error <= error + (gap / 2 if gap > error else 0)
+        if is_narrow and (is_exact or size >= _FIRST_LOOK):
+            return found
+        if runs == most:
+            note = f"`error` was not reached in {most:,} runs; raise `max_runs`"
+            return found if is_narrow else found._replace(note=note)
+        growth = _LOOK_RATIO
+        if not is_exact and size >= _FIRST_LOOK:
+            growth = float(np.clip(1.02 * min(found.error / error, 2) ** 2, 1.05, 4))
+        runs = min(math.ceil(runs * growth), most)

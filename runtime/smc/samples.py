@@ -1,0 +1,82 @@
+"""The values of a path quantity over many runs, in memory that does not grow with their number."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rxnc.runtime.abi import Status
+from rxnc.runtime.ensemble import Ensemble
+from rxnc.runtime.kernel import Batch
+from rxnc.runtime.runs import Runs
+from rxnc.runtime.smc.intervals import hoeffding_error
+
+_CURVE_POINTS = 101
+
+
+class Columns(NamedTuple):
+    """Where each of a run's values is."""
+
+    filter: int | None
+    quantity: int
+    verdict: int | None
+    """The formula whose robustness the quantity is."""
+    happenings: tuple[int, ...]
+    """For each `first` in the quantity, whether it happened."""
+
+
+class Samples:
+    """Counts cover the runs that finished and passed the filter."""
+
+    def __init__(self, runs: Runs, columns: Columns, most: int) -> None:
+        self.runs, self._columns = runs, columns
+        self.values = Ensemble((), most)
+        sides = () if columns.verdict is None else (True, False)
+        self.given_verdict = {side: Ensemble((), most) for side in sides}
+        self.never = [0] * len(columns.happenings)
+        self.not_finite = self.events = 0
+        self.unfinished = 0
+        self.cut_short = 0
+        """Runs that were under way when the experiment stopped. Only the runs before the first of
+        them are used, since those after it that finished are the quick ones."""
+        self.tried = 0
+        self.stopped: str | None = None
+
+    def read_to(self, count: int) -> None:
+        for batch in self.runs.take(count - self.runs.taken):
+            if self.runs.stopped:
+                cut = np.flatnonzero(batch.outcomes["status"] == int(Status.RUNNING))
+                self.cut_short, batch = cut.size, batch.head(cut[0]) if cut.size else batch
+            self._add(batch)
+        if self.tried < count or self.runs.stopped == "step limit":
+            self.stopped = self.runs.stopped
+
+    def _add(self, batch: Batch) -> None:
+        columns, kept = self._columns, batch.finished
+        self.tried += batch.size
+        self.unfinished += batch.size - int(np.count_nonzero(kept))
+        self.events += int(batch.outcomes["events"].sum())
+        if columns.filter is not None:
+            kept &= batch.values[:, columns.filter] == 1
+        table = batch.values if kept.all() else batch.values.compress(kept, axis=0)
+        values = table[:, columns.quantity]
+        self.values.add(values)
+        self.not_finite += len(values) - int(np.count_nonzero(np.isfinite(values)))
+        for side, ensemble in self.given_verdict.items():
+            ensemble.add(values.compress(table[:, columns.verdict] == side))
+        for position, column in enumerate(columns.happenings):
+            self.never[position] += int(np.count_nonzero(table[:, column] == 0))
+
+    def distribution(self, alpha: float) -> dict[str, Any]:
+        """Points of the empirical distribution function, and the half-width of the band around it
+        that holds the true one (Dvoretzky, Kiefer and Wolfowitz)."""
+        ordered = np.sort(self.values.first_paths)
+        size = len(ordered)
+        points = np.unique(ordered[np.linspace(0, size - 1, min(size, _CURVE_POINTS)).astype(int)])
+        return {
+            "value": points.tolist(),
+            "cumulative": (np.searchsorted(ordered, points, "right") / max(size, 1)).tolist(),
+            "band": hoeffding_error(size, alpha) if size else math.inf,
+        }
