@@ -108,7 +108,11 @@ def overhead_rows(folder):
     yield ["two threads against one", f"{seconds[1] / seconds[2]:.2f} times as fast"]
 
     def process(*arguments, cache=None):
-        environment = os.environ | {"RXNC_CACHE": cache or tempfile.mkdtemp(dir=folder)}
+        environment = os.environ | {
+            "RXNC_CACHE": cache or tempfile.mkdtemp(dir=folder),
+            "PYTHONPYCACHEPREFIX": str(folder / "bytecode"),
+            "PYTHONDONTWRITEBYTECODE": "",
+        }
         subprocess.run(
             [sys.executable, *arguments], env=environment, check=True, capture_output=True
         )

@@ -14,6 +14,7 @@ from rxnc.runtime.loading import load_function
 
 Reals = NDArray[np.float64]
 _ALIGNMENT_WORDS = 8
+_NO_BYTES = ctypes.c_char * 0
 
 
 class KernelProvider(Protocol):
@@ -33,7 +34,7 @@ class Kernel:
         return Kernel, (self.image,)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Task:
     """All that decides what a kernel's runs give, apart from their numbers. See `abi.Call`."""
 
@@ -67,12 +68,20 @@ class Batch(NamedTuple):
     def have(self, status: Status) -> NDArray[np.bool_]:
         return np.asarray(self.outcomes["status"] == status.value)
 
+    def tally(self, status: Status) -> int:
+        if len(self.outcomes) == 1:  # NumPy's overhead would show in a lone, short run
+            return int(self.outcomes.item()[0] == status)
+        return int(np.count_nonzero(self.have(status)))
+
     def head(self, size: int) -> Batch:
         return Batch(self.first, self.outcomes[:size], self.values[:size], self.samples[:size])
 
 
 def _address(array: NDArray[Any]) -> int:
-    return int(array.__array_interface__["data"][0])
+    if not array.flags.writeable:
+        return int(array.ctypes.data)
+    # Several times as quick, which shows in a short experiment.
+    return ctypes.addressof(_NO_BYTES.from_buffer(array))
 
 
 class Job:
@@ -93,9 +102,10 @@ class Job:
             or (manifest.recorded and not times.size)
         ):
             raise ValueError("the task does not fit the kernel")
+        outcomes = np.zeros(runs * len(OUTCOME), np.int64)
         self.batch = Batch(
             first,
-            np.zeros(runs, OUTCOME),
+            np.frombuffer(outcomes, OUTCOME),
             np.empty((runs, manifest.values)),
             np.empty((runs, times.size, manifest.recorded)),
         )
@@ -116,7 +126,7 @@ class Job:
             "settings": _address(settings),
             "times": _address(times),
             "points": times.size,
-            "outcomes": _address(self.batch.outcomes),
+            "outcomes": _address(outcomes),
             "values": _address(self.batch.values),
             "samples": _address(self.batch.samples),
         }

@@ -49,6 +49,11 @@ class Result:
         shown = (f.name for f in fields(self) if f.metadata.get("in_json", True))
         return {name: plain(getattr(self, name)) for name in shown}
 
+    @property
+    def has_unfinished(self) -> bool:
+        unfinished = getattr(self, "unfinished", 0)
+        return any(unfinished) if isinstance(unfinished, list) else bool(unfinished)
+
     def summary(self) -> list[str]:
         """The answer, as lines for a terminal."""
         raise NotImplementedError
@@ -73,7 +78,7 @@ class Rows:
 
     @property
     def count(self) -> int:
-        return math.prod(self.shape)
+        return math.prod(self.shape) if self.axes else 1
 
     def columns(self) -> dict[str, Reals]:
         """Each name's value in every row."""

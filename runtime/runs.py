@@ -54,6 +54,7 @@ class Runs:
         self.kernel, self.manifest = kernel, kernel.manifest
         self.task, self.control = task, control
         self.gives_up, self.keeps_failures = gives_up, keeps_failures
+        self.max_buffer_words = MAX_BUFFER_WORDS
         self.taken = 0
         self.expected: int | None = None
         """How many runs will be taken at most, for the progress bar."""
@@ -81,12 +82,14 @@ class Runs:
 
     def _simulate(self, runs: int) -> Batch:
         executor = self.control.executor
+        if self.control.on_progress:
+            self.control.on_progress(self.taken, self.expected)
         grain = min(max(runs // (16 * self._lanes), 1), _MAX_GRAIN)
         while True:
             job = Job(self.kernel, self.task, self.taken, runs, grain)
             batch = job.batch
             executor.run(job, partial(self._should_stop, batch))
-            if batch.finished.all():
+            if batch.tally(Status.FINISHED) == runs:
                 self.stopped = self.control.stop_reason
                 return batch
             last = self._last_useful(batch)
@@ -101,11 +104,11 @@ class Runs:
                 continue
             else:
                 raise explain(self.manifest, outcome)
-            self._at_step_limit += int(batch.have(Status.STEP_LIMIT).sum())
+            self._at_step_limit += batch.tally(Status.STEP_LIMIT)
             return batch
 
     def _may_grow(self, capacity: int) -> bool:
-        return 4 * capacity * self.manifest.buffer_words <= MAX_BUFFER_WORDS
+        return 4 * capacity * self.manifest.buffer_words <= self.max_buffer_words
 
     def _last_useful(self, batch: Batch) -> int | None:
         """The first run that ends the batch, if all runs before it have ended."""

@@ -40,7 +40,7 @@ def single_paths(runs: Runs, rows: int) -> tuple[Reals, int, int, dict[int, RxnE
     events, ended = 0, 0
     runs.expected = rows
     for batch in runs.take(rows):
-        finished = int(np.count_nonzero(batch.finished))
+        finished = batch.tally(Status.FINISHED)
         if finished < batch.size:
             blank_unreached(batch, runs.task.times)
             for run in np.flatnonzero(batch.have(Status.FAILED)):
@@ -78,7 +78,7 @@ def ensemble(runs: Runs, wanted: int, most_tries: int | None = None) -> Paths:
                 statistics.add(batch.samples[found])
                 batch = batch.head(found[-1] + 1) if statistics.count == wanted else batch
             tried += batch.size
-            unfinished += batch.size - int(np.count_nonzero(batch.finished))
+            unfinished += batch.size - batch.tally(Status.FINISHED)
             events += int(batch.outcomes["events"].sum())
             if statistics.count == wanted:
                 break

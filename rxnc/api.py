@@ -12,13 +12,14 @@ from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.experiment import Experiment, Program, Recorded
 from rxnc.compiler.ir.expr import Expr, symbol
 from rxnc.compiler.syntax import reader
-from rxnc.execution import draw_seed, execute, located
+from rxnc.execution import Located, draw_seed, execute
 from rxnc.given import Groups, from_python
 from rxnc.planning import Plan
 from rxnc.runtime.results import Result
 from rxnc.variants import Variants
 
 _REMEMBERED = 256
+_HASHABLE = (int, float, str, tuple)
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -52,7 +53,7 @@ class Model:
         self.program = program
         self._variants = Variants(program.model)
         self._parse = functools.lru_cache(_REMEMBERED)(self._parse_statement)
-        self._plain_plan = functools.lru_cache(_REMEMBERED)(lambda text: self._plan(text, {}, {}))
+        self._remembered_plan = functools.lru_cache(_REMEMBERED, typed=True)(self._plan)
         self._expression = functools.lru_cache(None)(
             functools.partial(reader.parse_expression, program.model)
         )
@@ -82,9 +83,17 @@ class Model:
         **options: Any,
     ) -> Any:
         """Runs one experiment. Declarations before it hold for this call only."""
-        if given or options:
-            return execute(self._plan(statement, given or {}, options), seed, threads)
-        return execute(self._plain_plan(statement), seed, threads)
+        if (record := options.get("record")) is not None:
+            options["record"] = (record,) if isinstance(record, str) else tuple(map(str, record))
+        is_plain = (
+            not given
+            and "trace" not in options
+            and all(isinstance(x, _HASHABLE) for x in options.values())
+        )
+        plan = (self._remembered_plan if is_plain else self._plan)(
+            statement, given or None, **options
+        )
+        return execute(plan, seed, threads)
 
     def run_all(self, *, seed: int | None = None, threads: int | None = None) -> Iterator[Result]:
         """Runs the file's own experiments, one by one."""
@@ -95,7 +104,7 @@ class Model:
         """Checks all the experiments, so that a fault in the last costs no wait for the first."""
         plans: list[Plan[Any]] = []
         for experiment in experiments:
-            with located(experiment.span):
+            with Located(experiment.span):
                 plans.append(Plan(self._variants, experiment, defaults))
         return plans
 
@@ -124,14 +133,15 @@ class Model:
         is_same = program.model is self.program.model
         return self._variants if is_same else Variants(program.model), program.experiments[0]
 
-    def _plan(self, statement: str, given: Mapping[str, Any], options: dict[str, Any]) -> Plan[Any]:
+    def _plan(
+        self, statement: str, given: Mapping[str, Any] | None, /, **options: Any
+    ) -> Plan[Any]:
         variants, experiment = self._parse(statement)
-        if (record := options.get("record")) is not None:
-            texts = map(str, [record] if isinstance(record, str) else record)
-            options["record"] = tuple(Recorded(text, self._recorded(text)) for text in texts)
+        if record := options.get("record"):
+            options["record"] = tuple(Recorded(text, self._recorded(text)) for text in record)
         trace = options.pop("trace", None) if experiment.verb == "monitor" else None
-        with located(experiment.span):
-            return Plan(variants, experiment, (), from_python(given), options, trace)
+        with Located(experiment.span):
+            return Plan(variants, experiment, (), from_python(given or {}), options, trace)
 
     def _recorded(self, text: str) -> Expr:
         """A name from Python needs no backticks."""

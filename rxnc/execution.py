@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import os
-import signal
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
+from rxnc.attendant import Attendant
 from rxnc.compiler.diagnostics import Diagnostic, SourceError, Span, error
 from rxnc.options import SEED, whole
 from rxnc.planning import Plan
-from rxnc.progress import progress_bar
 from rxnc.runtime.abi import ExperimentError, InputError
 from rxnc.runtime.control import Control
 from rxnc.runtime.executor import Threads
@@ -39,37 +35,24 @@ def draw_seed() -> int:
     return int.from_bytes(os.urandom(4))
 
 
-@contextmanager
-def located(span: Span) -> Iterator[None]:
+class Located:
     """Points at the statement for a complaint that has no place of its own."""
-    try:
-        yield
-    except SourceError as fault:
-        placed = (Diagnostic(d.message, d.span or span, d.hint) for d in fault.diagnostics)
-        raise SourceError(*placed) from None
-    except InputError as fault:
-        raise error(str(fault), span) from None
-    except ExperimentError as fault:
-        raise ExperimentError(str(Diagnostic(str(fault), span))) from None
 
+    def __init__(self, span: Span) -> None:
+        self._span = span
 
-@contextmanager
-def _catching_ctrl_c(control: Control) -> Iterator[None]:
-    """The first Ctrl-C asks for the answer so far, and a second one acts as usual."""
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield
-        return
+    def __enter__(self) -> None:
+        pass
 
-    def interrupt(*_: object) -> None:
-        control.is_interrupted = True
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    signal.signal(signal.SIGINT, interrupt)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+    def __exit__(self, kind: object, fault: BaseException | None, trace: object) -> None:
+        span = self._span
+        if isinstance(fault, SourceError):
+            placed = (Diagnostic(d.message, d.span or span, d.hint) for d in fault.diagnostics)
+            raise SourceError(*placed) from None
+        if isinstance(fault, InputError):
+            raise error(str(fault), span) from None
+        if isinstance(fault, ExperimentError):
+            raise ExperimentError(str(Diagnostic(str(fault), span))) from None
 
 
 def execute(plan: Plan[Any], seed: int | None = None, threads: int | None = None) -> Result:
@@ -80,15 +63,15 @@ def execute(plan: Plan[Any], seed: int | None = None, threads: int | None = None
     seed = seed if plan.options.seed is None else plan.options.seed
     control = Control(draw_seed() if seed is None else int(seed), Threads(threads and int(threads)))
     experiment, began = plan.experiment, time.monotonic()
-    with located(experiment.span):
+    with Located(experiment.span):
         manifests = [plan.variant.kernel(query)[0].manifest for query in plan.queries]
         if plan.options.time_limit:
             control.deadline = time.monotonic() + plan.options.time_limit
-        with _catching_ctrl_c(control), progress_bar(control, experiment.label or experiment.verb):
+        with Attendant(control, experiment.label or experiment.verb):
             result: Result = plan.verb.run(plan, control)
 
     result.kind, result.label = experiment.verb, experiment.label
-    result.statement = " ".join(experiment.span.text.split())
+    result.statement = plan.statement
     result.engine = result.engine or plan.engine
     result.seed, result.seconds = control.seed, time.monotonic() - began
     approximations = {m.approximation: None for m in manifests if m.approximation}
@@ -96,7 +79,7 @@ def execute(plan: Plan[Any], seed: int | None = None, threads: int | None = None
     result.notes += [*(f"approximate: {why}" for why in approximations), *plan.model.notes]
     if result.stopped:
         result.notes.append(_STOPS[result.stopped])
-    if getattr(result, "unfinished", 0) and result.stopped in (None, "step limit"):
+    if result.has_unfinished and result.stopped in (None, "step limit"):
         result.notes.append(
             "unfinished runs hit the step limit: see whether the model explodes, or raise it "
             "with the option `max_steps`"

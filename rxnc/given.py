@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,6 +24,9 @@ def from_python(given: Mapping[str, Any]) -> Groups:
     """Arrays vary together, row by row."""
     single, batch = [], []
     for name, value in given.items():
+        if isinstance(value, float):
+            single.append([Setting(name, constant(value))])
+            continue
         try:
             array = np.asarray(value).astype(np.float64, casting="same_kind")
         except (TypeError, ValueError):
@@ -73,7 +77,7 @@ class Inputs:
         replacements = _replacements(variants, [setting for group in groups for setting in group])
         self.variant: Variant = variants.get(engine, tuple(replacements.items()))
         self.rows = _rows(groups)
-        self.table = np.repeat(self.variant.defaults[np.newaxis], self.rows.count, axis=0)
+        self.table = self.variant.defaults[np.newaxis].repeat(self.rows.count, axis=0)
         columns = self.rows.columns() if self.rows.axes else {}
         for layer in (defaults, given):
             self._apply(
@@ -108,7 +112,7 @@ class Inputs:
         return slot
 
     def _assign(self, setting: Setting, values: Reals | float) -> None:
-        if np.isnan(values).any():
+        if math.isnan(values) if isinstance(values, float) else np.isnan(values).any():
             raise error(f"the value given for `{setting.name}` is not a number", setting.span)
         self.table[:, self.slot(setting)] = values
 

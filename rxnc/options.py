@@ -12,6 +12,9 @@ from typing import Any, NamedTuple, TypeVar
 from rxnc.compiler.diagnostics import Span, did_you_mean, error
 from rxnc.compiler.ir.model import ENGINES
 
+# The built-in types come first, as they are much quicker to recognise.
+_NUMBERS = (float, int, numbers.Real)
+
 
 class Kind(NamedTuple):
     """What an option takes. `convert` gives None for anything else."""
@@ -22,14 +25,14 @@ class Kind(NamedTuple):
 
 def number(description: str, is_valid: Callable[[float], bool]) -> Kind:
     def convert(value: Any) -> float | None:
-        is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        is_number = isinstance(value, _NUMBERS) and not isinstance(value, bool)
         return float(value) if is_number and is_valid(value) else None
 
     return Kind(description, convert)
 
 
 def whole(lowest: int, highest: int = 10**15) -> Kind:
-    inside = number("", lambda x: lowest <= x <= highest and x == int(x))
+    inside = number("", lambda x: lowest <= x <= highest and x % 1 == 0)
     return Kind(
         f"a whole number from {lowest} to {highest:,}",
         lambda value: None if inside.convert(value) is None else int(value),

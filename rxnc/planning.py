@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from collections.abc import Mapping
 from typing import Any, Generic
@@ -23,6 +24,11 @@ _NO_TIMES = np.empty(0)
 _LONE_PATIENCE = 10
 
 
+@functools.cache
+def _verb(name: str) -> Any:
+    return importlib.import_module(f"rxnc.verbs.{name}")
+
+
 class Plan(Generic[OptionsT]):
     """A module of `verbs` gives `Options`, `queries(plan)`, which checks the statement and lists
     the kernels that it is sure to need, and `run(plan, control) -> Result`."""
@@ -42,11 +48,15 @@ class Plan(Generic[OptionsT]):
         `trace` is a table that stands for the statement's file."""
         self.trace = trace
         self.variants, self.model, self.experiment = variants, variants.model, experiment
-        self.verb: Any = importlib.import_module(f"rxnc.verbs.{experiment.verb}")
+        self.verb: Any = _verb(experiment.verb)
+        self.statement = " ".join(experiment.span.text.split())
         raw: dict[str, tuple[Any, Span | None]] = dict(experiment.options)
         raw |= {name: (value, None) for name, value in (options or {}).items() if value is not None}
-        engine_only = {name: raw[name] for name in raw.keys() & {"engine"}}
-        engine = read_options(self.verb.Options, experiment.verb, engine_only).engine
+        engine = None
+        if "engine" in raw:
+            engine = read_options(
+                self.verb.Options, experiment.verb, {"engine": raw["engine"]}
+            ).engine
         self.engine: str = engine or variants.default_engine
         self.inputs = Inputs(variants, self.engine, defaults, merged(experiment.given, given))
         self.rows, self.variant = self.inputs.rows, self.inputs.variant

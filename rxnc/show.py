@@ -15,7 +15,7 @@ from rxnc.compiler.ir.system import accumulate
 from rxnc.compiler.kernels.request import Request
 from rxnc.compiler.provider import compile_module
 from rxnc.compiler.syntax.printer import format_expr, format_model
-from rxnc.execution import located
+from rxnc.execution import Located
 from rxnc.variants import Variants
 
 
@@ -93,9 +93,9 @@ def _ir(request: Request, lower: Lowering) -> str:
 def _kernels(render: Callable[[Request, Lowering], str], comment: str, model: Model) -> str:
     def sections() -> Iterator[str]:
         for plan in model.plans(model.program.experiments):
-            with located(plan.experiment.span):
+            with Located(plan.experiment.span):
                 for query in plan.queries:
-                    yield f"{comment} {' '.join(plan.experiment.span.text.split())}"
+                    yield f"{comment} {plan.statement}"
                     yield render(plan.variant.request(query)[0], plan.variant.lower) + "\n"
 
     if not model.program.experiments:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -60,19 +61,19 @@ class Simulation(Result):
         values = self._values(statistic) if self.rows.axes else self._values(statistic)[0]
         return {name: values[..., column] for column, name in enumerate(self.names)}
 
-    @property
+    @cached_property
     def mean(self) -> dict[str, Reals]:
         return self._by_name("mean")
 
-    @property
+    @cached_property
     def sd(self) -> dict[str, Reals]:
         return self._by_name("sd")
 
-    @property
+    @cached_property
     def quantiles(self) -> dict[float, dict[str, Reals]]:
         return {q: self._by_name(q) for q in QUANTILES}
 
-    @property
+    @cached_property
     def paths(self) -> dict[str, Reals]:
         """The first few runs themselves."""
         return self._by_name("paths")

@@ -43,6 +43,8 @@ class Expr:
     @property
     def digest(self) -> str:
         """A hash of the structure, the same in every process."""
+        if self._digest is not None:
+            return self._digest
         for node in postorder([self], lambda node: node._digest is None):
             if node._digest is None:
                 text = repr((node.op, node.value, [arg._digest for arg in node.args]))

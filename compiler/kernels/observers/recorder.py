@@ -7,6 +7,7 @@ import math
 from rxnc.compiler.codegen.lanes import INT, Value, select
 from rxnc.compiler.kernels.contracts import Observer, Segment
 from rxnc.compiler.kernels.run import Run
+from rxnc.compiler.kernels.sums import with_looped_sums
 
 # Past this many plain components, a loop samples them, to keep the code small.
 _MAX_UNROLLED = 48
@@ -47,7 +48,7 @@ class Recorder(Observer):
 
     def _stage(self, segment: Segment) -> None:
         code, recorded = self.code, self.run.request.recorded
-        point = segment.at(self._next_time.value)
+        point = with_looped_sums(segment.at(self._next_time.value), recorded)
         looped = {column: x.value for column, x in enumerate(recorded) if x.op == "state"}
         if len(looped) <= _MAX_UNROLLED or self.run.engine.state.array is None:
             looped = {}
