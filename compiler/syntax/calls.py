@@ -152,7 +152,7 @@ def _windowed(reader: Reader, node: Node, window: Node, arguments: list[Node]) -
     (argument,) = arguments
     times = yield from reader.bounds(window, 1 if op == "at" else 2)
     if op == "fired":
-        label = _bare_name(argument, "the label of a reaction or an event")
+        label = _bare_name(reader, argument, "the label of a reaction or an event")
         reader.scope.require(label, LABELS, "`fired` counts a labelled reaction or event")
         return reader.operator(node, op, *times, value=label.text)
     convert = reader.to_condition if OPERATORS[op].takes[-1] == "b" else reader.to_number
@@ -160,16 +160,20 @@ def _windowed(reader: Reader, node: Node, window: Node, arguments: list[Node]) -
     return reader.operator(node, op, times[0], times[-1], operand)
 
 
-def _bare_name(node: Node, wanted: str) -> Node:
+def _bare_name(reader: Reader, node: Node, wanted: str) -> Node:
     if node.kind != "NAME":
         raise node.error(f"expected {wanted}")
+    if node.text in reader.local:
+        raise node.error(f"expected {wanted}, which cannot be passed as an argument")
     return node
 
 
 def _special(reader: Reader, node: Node, word: str, argument: Node) -> Steps[Expr]:
     if word == "noise":
         reader.admit(node, Uses.NOISE)
-        return make("noise", value=_bare_name(argument, "a name for the noise, as in `w`").text)
+        return make(
+            "noise", value=_bare_name(reader, argument, "a name for the noise, as in `w`").text
+        )
     if word == "robustness":
         reader.admit(node, Uses.QUANTITY)
         return reader.operator(node, word, reader.to_condition(argument, (yield argument)))
@@ -183,9 +187,7 @@ def _special(reader: Reader, node: Node, word: str, argument: Node) -> Steps[Exp
         (value,) = yield from reader.numbers([argument])
         reader.place = outer
         return value
-    name = _bare_name(argument, "the name of a species")
-    if name.text in reader.local:
-        raise name.error(f"`{word}` needs the name of a species, not an argument")
+    name = _bare_name(reader, argument, "the name of a species")
     reader.scope.require(name, VALUES[:-1], f"`{word}` takes a species")
     return make(word, (yield name))
 

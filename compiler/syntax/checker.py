@@ -37,6 +37,8 @@ def check(base: Model, statements: list[Node], libraries: list[Model], folder: P
             if scope.kind(name) is None:
                 scope.definitions[name] = definition
     values.check_values(scope, declared)
+    if base.default_record and (new := [name for name in declared if name in scope.states]):
+        scope.base = dataclasses.replace(base, default_record=(*base.default_record, *new))
     _check_settings_are_single(scope, statements)
     for label, statement in parts:
         with scope.faults:

@@ -15,7 +15,7 @@ import numpy as np
 from rxnc.compiler.ir.experiment import Bound, Experiment, Option, Recorded, Setting
 from rxnc.compiler.ir.expr import Expr, as_number
 from rxnc.compiler.syntax import builtins, calls, limits
-from rxnc.compiler.syntax.dynamics import RATE, by_name
+from rxnc.compiler.syntax.dynamics import RATE, by_name, read_rate
 from rxnc.compiler.syntax.expressions import Reader
 from rxnc.compiler.syntax.paths import changes_outside_windows
 from rxnc.compiler.syntax.places import FIXED, INSTANT, WHOLE_PATH, Place
@@ -137,19 +137,11 @@ def _steady(scope: Scope, experiment: Experiment, parts: list[Node]) -> Experime
 def _given(scope: Scope, experiment: Experiment, parts: list[Node]) -> Experiment:
     groups = [part.children[1:] if part.kind == "zip" else [part] for part in parts]
     by_name((assignment for group in groups for assignment in group), "set")
-    given, rows = [], 1
+    given = []
     for part, group in zip(parts, groups, strict=True):
         if part.kind == "zip" and part.children[0].text != "zip":
             raise part.children[0].error("expected `name = value` or `zip(...)`")
-        settings = tuple(_setting(scope, *assignment.children) for assignment in group)
-        lengths = {s.name: len(s.value) for s in settings if isinstance(s.value, tuple)}
-        if len(set(lengths.values())) > 1:
-            counts = ", ".join(f"`{name}` has {count}" for name, count in lengths.items())
-            raise part.error(f"the lists of a `zip` must be equally long, but {counts}")
-        rows *= max(lengths.values(), default=1)
-        if rows > limits.BATCH:
-            raise part.error(f"this batch has more than {limits.BATCH:,} rows")
-        given.append(settings)
+        given.append(tuple(_setting(scope, *assignment.children) for assignment in group))
     return dataclasses.replace(experiment, given=tuple(given))
 
 
@@ -162,9 +154,22 @@ def _setting(scope: Scope, name: Node, value: Node) -> Setting:
         return Setting(name.text, tuple(_literal(scope, item) for item in value.items), name.span)
     if value.called() in _SPACINGS:
         return Setting(name.text, _spaced(scope, value), name.span)
+    if kind == "reaction":
+        return Setting(name.text, _replacement_rate(scope, name.text, value), name.span)
     reader = Reader(scope, _SETTABLE[kind])
     expr = reader.value(value) if kind == "`let`" else reader.number(value)
     return Setting(name.text, expr, name.span)
+
+
+def _replacement_rate(scope: Scope, label: str, node: Node) -> Expr:
+    """It takes the place of the law or of the mass-action constant, whichever was declared."""
+    constants = [r for r in scope.reactions if r.label == label and not r.is_law]
+    if constants and node.ungrouped().called() == "law":
+        raise node.error(
+            f"`{label}` has a mass-action constant, which a law cannot replace",
+            "declare the reaction with `law(...)`",
+        )
+    return read_rate(scope, node, constants[0].reactants if constants else ())[0]
 
 
 def _literal(scope: Scope, node: Node) -> float:

@@ -152,6 +152,7 @@ def _merged(base: Model, added: Model, target: Node) -> Model:
         raise target.error(f"{target.text} declares `{min(clashes)}`, which is already declared")
     if base.size is not added.size and ONE not in (base.size, added.size):
         raise target.error(f"{target.text} has another `size` than the model that it joins")
+    chooses_record = base.default_record or added.default_record
     return Model(
         {**base.parameters, **added.parameters},
         {**base.states, **added.states},
@@ -164,7 +165,7 @@ def _merged(base: Model, added: Model, target: Node) -> Model:
         size=added.size if base.size is ONE else base.size,
         engine=base.engine or added.engine,
         rounds_counts=base.rounds_counts or added.rounds_counts,
-        default_record=(*_recorded(base), *_recorded(added)),
+        default_record=(*_recorded(base), *_recorded(added)) if chooses_record else None,
         notes=base.notes + added.notes,
     )
 

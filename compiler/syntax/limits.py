@@ -9,10 +9,13 @@ TOKENS = 3_000_000
 IMPORTS = 1_000
 NESTING = 1_000
 ERRORS = 20
+
 BATCH = 1_000_000
+"""Values of one `linspace` or `geomspace`."""
+
 PRINTED = 2_000_000
 """Characters of one expression that the printer writes out."""
 
-EXPANSION = 100_000
+EXPANSION = 250_000
 EXPANSION_PER_CALL = 200
 """Operations that inlining may add in all, and the further allowance for each call written."""

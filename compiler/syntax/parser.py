@@ -152,7 +152,10 @@ class _StatementReader:
         acceptable = self._parser.choices()
         if self._literals[word] not in acceptable:
             return False
-        return "NAME" not in acceptable or self._token.kind not in _AFTER_A_NAME
+        if "NAME" not in acceptable:
+            return True
+        follows_until = self._continues and self._fed[-1].kind == "]"
+        return not follows_until and self._token.kind not in _AFTER_A_NAME
 
     def _finish(self, newline: Node) -> Node:
         try:
