@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import partial, reduce
 
-from rxnc.compiler.ir.expr import ZERO, Expr, fold, make, postorder
-from rxnc.compiler.ir.operators import COMPARISONS, PATH
+from rxnc.compiler.ir.expr import FALSE, INFINITY, TRUE, ZERO, Expr, fold, make, postorder
+from rxnc.compiler.ir.operators import COMPARISONS, CONNECTIVES, PATH, TEMPORAL
+
+# 0.7 + 0.1 is less than 0.8, and what happens at 0.8 must still be seen.
+_ROUND_UP = 1 + 2.0**-51
 
 
 def has_window(node: Expr) -> bool:
@@ -23,7 +26,10 @@ def horizon(root: Expr) -> Expr:
     """How much of a path decides `root`."""
 
     def combine(node: Expr, inner: list[Expr]) -> Expr:
-        return node.args[1] + latest(inner) if has_window(node) else latest(inner)
+        rest = latest(inner)
+        if not has_window(node):
+            return rest
+        return node.args[1] if rest is ZERO else (node.args[1] + rest) * _ROUND_UP
 
     return fold(root, combine)
 
@@ -31,6 +37,68 @@ def horizon(root: Expr) -> Expr:
 def is_flat(node: Expr) -> bool:
     """Whether no path operator is nested in this one."""
     return all("path" not in arg.varies for arg in node.args)
+
+
+def is_logical(node: Expr) -> bool:
+    """Whether it is a connective with a path operator somewhere below it."""
+    return node.op in CONNECTIVES and "path" in node.varies
+
+
+def junction(op: str, formula: Expr) -> list[Expr]:
+    """Formulas whose `and` (or `or`) is `formula`, found through negations. Only those with path
+    operators are taken apart."""
+    found, stack, seen = [], [formula], set()
+    while stack:
+        node = stack.pop()
+        if node in seen:
+            continue
+        seen.add(node)
+        inner = node.args[0] if node.op == "not" else node
+        if not is_logical(inner) or (inner.op == op) != (inner is node):
+            found.append(node)
+        else:
+            stack += [arg if inner is node else make("not", arg) for arg in reversed(inner.args)]
+    return found
+
+
+def margin(formula: Expr, temporal: Callable[[Expr], Expr] | None = None) -> Expr:
+    """The robustness of a formula, as a number. `temporal` gives that of a temporal operator."""
+    margins = {TRUE: INFINITY, FALSE: -INFINITY}
+    for node in postorder([formula], lambda node: node.op in CONNECTIVES):
+        if node.op in COMPARISONS:
+            left, right = node.args
+            excess = right - left if node.op in ("lt", "le") else left - right
+            distance = make("abs", excess)
+            margins[node] = {"eq": -distance, "ne": distance}.get(node.op, excess)
+        elif node.op in TEMPORAL:
+            assert temporal is not None
+            margins[node] = temporal(node)
+        elif node.op in CONNECTIVES:
+            op = {"not": "neg", "and": "min", "or": "max"}[node.op]
+            margins[node] = make(op, *(margins[arg] for arg in node.args))
+    return margins[formula]
+
+
+def separated(root: Expr) -> Expr:
+    """`root`, with its outermost path operators in as many independent parts as may be.
+
+    `robustness` goes inside connectives, an `F` inside `or`, and a `G` inside `and`.
+    """
+
+    def spread(node: Expr) -> Expr:
+        if node.op not in ("eventually", "always"):
+            return node
+        op, (lo, hi, body) = "or" if node.op == "eventually" else "and", node.args
+        parts = (make(node.op, lo, hi, part) for part in junction(op, body))
+        return reduce(partial(make, op), parts)
+
+    def combine(node: Expr, args: list[Expr]) -> Expr:
+        if node.op == "robustness":
+            return margin(args[0], partial(make, "robustness"))
+        return node.with_args(args)
+
+    outermost = postorder([root], lambda node: not has_window(node))
+    return fold(root, combine, {node: spread(node) for node in outermost if has_window(node)})
 
 
 def anchored(root: Expr) -> Expr:
@@ -47,13 +115,14 @@ def anchored(root: Expr) -> Expr:
 def lift_numbers(root: Expr, lift: Callable[[float], Expr]) -> Expr:
     """Replaces thresholds and time bounds, so that changing them does not change the kernel.
 
-    A window that opens at 0 stays as it is, since it is cheaper to monitor.
+    A window that opens at 0 stays as it is, since it is cheaper to monitor. So does `x != 0`,
+    which is how a name that stands for a condition is used.
     """
 
     def combine(node: Expr, args: list[Expr]) -> Expr:
         if node.op in COMPARISONS or has_window(node):
             for i, arg in enumerate(args[:2]):
-                if arg.is_constant and not (arg is ZERO and has_window(node)):
+                if arg.is_constant and not (arg is ZERO and (has_window(node) or node.op == "ne")):
                     args[i] = lift(arg.value)
         return node.with_args(args)
 

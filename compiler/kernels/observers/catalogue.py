@@ -7,11 +7,58 @@ from rxnc.compiler.ir import paths
 from rxnc.compiler.ir.expr import Expr
 from rxnc.compiler.ir.operators import TEMPORAL
 from rxnc.compiler.kernels.contracts import PathObserver
+from rxnc.compiler.kernels.observers import deadlines, quantities
 from rxnc.compiler.kernels.observers.flat import FlatMonitor
+from rxnc.compiler.kernels.observers.motion import is_replay, moves
 from rxnc.compiler.kernels.run import Run
+
+_QUANTITIES = {
+    "at": quantities.At,
+    "mean": quantities.Integral,
+    "integral": quantities.Integral,
+    "first": quantities.First,
+    "rises": quantities.Rises,
+    "fired": quantities.Fired,
+}
 
 
 def observer_for(run: Run, node: Expr) -> PathObserver:
-    if node.op in TEMPORAL and paths.is_flat(node):
-        return FlatMonitor(run, node)
+    if node.op in TEMPORAL:
+        return _verdict(run, node)
+    if node.op == "robustness":
+        return _robustness(run, node)
+    if not paths.is_flat(node):
+        if node.op in ("first", "rises"):
+            return _general(run, node)
+        raise error("a path quantity takes an expression of the state, not another path operator")
+    if node.op in ("maximum", "minimum"):
+        return quantities.Extremum(run, node, node, node.args[2], node.op == "maximum")
+    if node.op in _QUANTITIES:
+        return _QUANTITIES[node.op](run, node)
     raise error(f"this use of `{node.op}` is not supported")
+
+
+def _general(run: Run, node: Expr) -> PathObserver:
+    from rxnc.compiler.kernels.observers.nested import NestedMonitor
+
+    return NestedMonitor(run, node)
+
+
+def _verdict(run: Run, node: Expr) -> PathObserver:
+    if is_replay(run):
+        return _general(run, node)
+    # Between jumps, `a U b` turns on whether `b` has a first instant, which reals cannot tell.
+    if paths.is_flat(node) and not (node.op == "until" and moves(run, node)):
+        return FlatMonitor(run, node)
+    changes_at_random = not (moves(run, node) or run.system.actions)
+    if changes_at_random and (shape := deadlines.shape_of(node)):
+        return deadlines.DeadlineMonitor(run, node, shape)
+    return _general(run, node)
+
+
+def _robustness(run: Run, node: Expr) -> PathObserver:
+    (formula,) = node.args
+    if paths.is_flat(formula) and formula.op != "until" and not is_replay(run):
+        margin = paths.margin(formula.args[2])
+        return quantities.Extremum(run, node, formula, margin, formula.op == "eventually")
+    return _general(run, node)

@@ -16,7 +16,7 @@ from rxnc.compiler.kernels.run import Run
 class Query:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._roots = [paths.anchored(value) for value in run.request.values]
+        self._roots = [paths.anchored(paths.separated(value)) for value in run.request.values]
         run.horizon = paths.latest(map(paths.horizon, self._roots))
         outermost = postorder(self._roots, lambda node: node.op not in PATH)
         self.observers = [observer_for(run, node) for node in outermost if node.op in PATH]

@@ -1,0 +1,114 @@
+"""Cuts a segment into stretches on which an expression is as good as straight, or as monotone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import reduce
+from typing import TYPE_CHECKING, NamedTuple
+
+from rxnc.compiler.codegen.lanes import Operand, Value, maximum, minimum, next_up, select, sqrt
+from rxnc.compiler.ir.expr import TIME, Expr, fold, postorder
+from rxnc.compiler.kernels.contracts import Segment
+from rxnc.compiler.kernels.point import Point
+
+if TYPE_CHECKING:
+    from rxnc.compiler.kernels.crossings.ranges import Ranges
+
+# A stretch this short a share of its time is taken whatever the bounds say: it holds a jump.
+_SHORTEST = 2.0**-50
+# Near a zero, the tolerance is relative to this share of the largest size so far in the segment.
+_LEAST_SIZE = 2.0**-20
+
+
+class Chord(NamedTuple):
+    live: Value
+    start: Value
+    end: Value
+    first: Value
+    last: Value
+    """The limit at `end`."""
+
+
+def degree(segment: Segment, root: Expr) -> float:
+    """As a polynomial in time over the segment. Infinite if it is none."""
+
+    def combine(node: Expr, degrees: list[float]) -> float:
+        if node is TIME:
+            return 1
+        if node.op == "state":
+            return len(segment.coefficients(node.value)) - 1 if segment.degree else 0
+        if node.op == "delay":
+            return math.inf
+        if node.op in ("add", "sub", "neg") or not any(degrees):
+            return max(degrees, default=0)
+        if node.op == "mul" or (node.op == "div" and not degrees[1]):
+            return sum(degrees)
+        return math.inf
+
+    return fold(root, combine)
+
+
+def bend(ranges: Ranges, expr: Expr) -> Value:
+    """How far the expression can be from its chord."""
+    slope, (least, greatest) = ranges.slope(expr), ranges(expr)
+    return minimum((slope.hi - slope.lo) * (ranges.hi - ranges.lo) * 0.25, greatest - least)
+
+
+def _size(point: Point, expr: Expr) -> Value:
+    """What errors are relative to: the terms of a sum, however they cancel."""
+    sums = ("add", "sub", "neg", "abs")
+    terms = [x for x in postorder([expr], lambda x: x.op in sums) if x.op not in sums]
+    size = reduce(Value.__add__, (abs(point(term)) for term in terms))
+    return select(size < math.inf, size, 0.0)
+
+
+@contextmanager
+def chords(
+    segment: Segment,
+    expr: Expr,
+    tolerance: Operand,
+    deviation: Callable[[Ranges, Expr], Value] = bend,
+) -> Iterator[Chord]:
+    """Runs the block on each stretch whose `deviation` is within the relative tolerance, in order.
+
+    The deviation is a bound, not a sample, so no pulse is too narrow to be seen.
+    """
+    if degree(segment, expr) <= 1:
+        first = segment.at(segment.start)(expr)
+        last = segment.at(segment.end)(expr) if degree(segment, expr) else first
+        yield Chord(segment.live, segment.start, segment.end, first, last)
+        return
+    from rxnc.compiler.kernels.crossings.ranges import Ranges
+
+    code, origin = segment.run.code, segment.at(segment.start)
+    going, cursor, value = map(code.variable, (segment.live, segment.start, origin(expr)))
+    stride, patience = code.variable(math.inf), code.variable(_SHORTEST)
+    largest = code.variable(_size(origin, expr))
+    with code.while_any(lambda: going.value) as lanes:
+        start, first = cursor.value, value.value
+        scale = maximum(start, (segment.end - segment.start) * _LEAST_SIZE)
+        shortest = maximum(start + scale * patience.value, next_up(start))
+        end = minimum(maximum(start + stride.value, shortest), segment.end)
+        point, ranges = segment.at(end), Ranges(segment, start, end)
+        last, size = point(expr), _size(point, expr)
+        allowed = maximum(size, largest.value * _LEAST_SIZE) * tolerance
+        error = deviation(ranges, expr)
+        is_level = (ranges(expr).lo == ranges(expr).hi) | ranges.is_undefined(expr)
+        is_close = (error <= allowed) & (abs(last - first) < math.inf)
+        is_forced = ~(is_close | is_level) & (end <= shortest)
+        taken = lanes & (is_close | is_level | is_forced)
+        with code.when(taken):
+            yield Chord(taken, start, end, first, select(is_close, last, first))
+
+        # The error of a chord goes with the square of its length.
+        growth = select(error > 0, 0.9 * sqrt(allowed / error), select(taken, 4.0, 0.5))
+        growth = minimum(maximum(growth, select(taken, 0.9, 0.25)), select(taken, 4.0, 0.9))
+        stride.set((end - start) * select(is_level, 4.0, growth))
+        # Where bounds never close in, as on an identity, the march must still come to an end.
+        patience.set(select(is_forced, patience.value * 1.25, _SHORTEST), taken)
+        largest.set(maximum(size, largest.value), taken)
+        cursor.set(end, taken)
+        value.set(last, taken)
+        going.set(lanes & (cursor.value < segment.end))

@@ -1,0 +1,100 @@
+"""Monitors of the commonest nested formulas, which need one time for each run and no buffer.
+
+They are `F (p and X)` and `G (p or X)` for one temporal operator X over plain conditions: F G,
+G F and `G (a implies F b)` among them. They serve paths that change only at random times, where
+two instants coincide only if they are the same number.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import partial, reduce
+from typing import NamedTuple
+
+from rxnc.compiler.codegen.lanes import MASK, Value, maximum, minimum, select
+from rxnc.compiler.ir import paths
+from rxnc.compiler.ir.expr import TRUE, ZERO, Expr, make
+from rxnc.compiler.ir.operators import TEMPORAL
+from rxnc.compiler.kernels.contracts import PathObserver, Segment
+from rxnc.compiler.kernels.run import Run
+
+
+class Shape(NamedTuple):
+    """`F[lo, hi] (trigger and X)`, where X is `meanwhile U[0, wait] goal` or its negation."""
+
+    lo: Expr
+    hi: Expr
+    trigger: Expr
+    meanwhile: Expr
+    wait: Expr
+    goal: Expr
+    wants_goal: bool
+
+
+def shape_of(node: Expr) -> Shape | None:
+    """The shape of an `F`, or of the negation of a `G`."""
+    if node.op not in ("eventually", "always"):
+        return None
+    lo, hi, body = node.args
+    factors = paths.junction("and", make("not", body) if node.op == "always" else body)
+    plain = [factor for factor in factors if "path" not in factor.varies]
+    if len(factors) != len(plain) + 1:
+        return None
+    (factor,) = (factor for factor in factors if factor not in plain)
+    inner = factor.args[0] if factor.op == "not" else factor
+    if inner.op not in TEMPORAL or not paths.is_flat(inner):
+        return None
+    delay, wait, *operands = inner.args
+    if delay is not ZERO and (plain or inner.op == "until"):
+        return None
+    return Shape(
+        lo + delay,
+        hi + delay,
+        reduce(partial(make, "and"), plain, TRUE),
+        operands[0] if inner.op == "until" else TRUE,
+        wait - delay,
+        make("not", operands[0]) if inner.op == "always" else operands[-1],
+        wants_goal=(inner.op == "always") == (factor is not inner),
+    )
+
+
+class DeadlineMonitor(PathObserver):
+    """Of all the triggers that are still waiting, only the latest matters if the goal is wanted,
+    and only the earliest if it is not."""
+
+    def __init__(self, run: Run, node: Expr, shape: Shape) -> None:
+        super().__init__(run, node)
+        self._shape, self._idle = shape, -math.inf if shape.wants_goal else math.inf
+        self._deadline, self._found = run.variable(), run.variable(MASK)
+
+    def start(self, lanes: Value) -> None:
+        self._deadline.set(self._idle, lanes)
+        self._found.set(self._found.value & ~lanes)
+
+    def observe(self, segment: Segment) -> None:
+        shape, constants, point = self._shape, self.run.constants, segment.at(segment.start)
+        live, start, end, deadline = segment.live, segment.start, segment.end, self._deadline
+        goal, meanwhile, wait = point(shape.goal), point(shape.meanwhile), constants[shape.wait]
+        triggers = live & point(shape.trigger) & (start <= constants[shape.hi])
+        if shape.lo is not ZERO:
+            triggers &= end > constants[shape.lo]
+        if shape.wants_goal:
+            found = goal & (triggers | (live & (start < deadline.value)))
+            deadline.set(minimum(end, constants[shape.hi]) + wait, triggers)
+            deadline.set(self._idle, live & ~meanwhile)
+        else:
+            since = start if shape.lo is ZERO else maximum(start, constants[shape.lo])
+            deadline.set(minimum(since + wait, deadline.value), triggers)
+            deadline.set(self._idle, live & goal)
+            found = live & (select(meanwhile, end, math.inf) > deadline.value)
+        self._found.set(self._found.value | found)
+
+    @property
+    def settled(self) -> Value:
+        time, deadline = self.run.time.value, self._deadline.value
+        is_idle = deadline < time if self._shape.wants_goal else deadline == self._idle
+        return self._found.value | (is_idle & (time > self.run.constants[self._shape.hi]))
+
+    @property
+    def result(self) -> Value:
+        return ~self._found.value if self.node.op == "always" else self._found.value

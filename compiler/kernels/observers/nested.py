@@ -1,0 +1,115 @@
+"""The monitor of any formula: its verdict, its robustness, or when and how often it turns true.
+
+While the engine steps, only the changes of the atoms are noted. Now and then, between blocks, the
+operators work through them.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from rxnc.compiler.codegen.lanes import INT, MASK, Value, maximum, select
+from rxnc.compiler.ir import paths
+from rxnc.compiler.ir.expr import Expr, make
+from rxnc.compiler.kernels.contracts import PathObserver, Segment
+from rxnc.compiler.kernels.observers.motion import is_replay
+from rxnc.compiler.kernels.observers.signals.answers import Answer, Best, FirstTime, RiseCount
+from rxnc.compiler.kernels.observers.signals.clock import Clock
+from rxnc.compiler.kernels.observers.signals.lines import Order
+from rxnc.compiler.kernels.observers.signals.network import Network
+from rxnc.compiler.kernels.run import Run
+
+_MAX_BACKLOG = 128
+# A look costs as much as a few dozen reactions, so a run may go on for this many steps, and a
+# quarter of those so far, after its answer could have been known.
+_CHEAP_STEPS, _COSTLY_STEPS = 192, 16
+
+
+class NestedMonitor(PathObserver):
+    def __init__(self, run: Run, node: Expr) -> None:
+        super().__init__(run, node)
+        self._is_robust = node.op == "robustness"
+        outer = node.args[0] if self._is_robust else node
+        if outer.op == "until":
+            outer = make("eventually", 0, 0, outer)
+        self._clock = clock = Clock(run, paths.horizon(node))
+        self._network = Network(run, clock, outer, outer.args[2], self._is_robust)
+        self._store, signal = self._network.store, self._network.output
+        self._answer: Answer
+        if outer.op in ("first", "rises"):
+            self._answer = (FirstTime if outer.op == "first" else RiseCount)(clock, outer, signal)
+        else:
+            self._answer = Best(clock, outer, signal, Order(outer.op == "eventually"))
+        self._open, self._next_look = run.variable(MASK), run.array(1, INT)
+        self._least_wait = _CHEAP_STEPS if run.system.engine == "ssa" else _COSTLY_STEPS
+
+    def start(self, lanes: Value) -> None:
+        self._store.reset(lanes)
+        self._answer.value.set(0, self._answer.initial, lanes)
+        self._next_look.set(0, self._least_wait, lanes)
+        self._open.set(self._open.value | lanes)
+        if is_replay(self.run):
+            first_time = maximum(self.run.argument_array("trace")[0], 0.0)
+            for atom in self._network.atoms:
+                with atom.writing(lanes) as (lane, output):
+                    output.level(self._clock.cell(first_time, lane), self._unrecorded())
+
+    def _unrecorded(self) -> Value:
+        """What atoms are before and after a trace. Every operator is monotone, so a run with the
+        worst and one with the best bracket any other. 0 stands for their last value."""
+        if not is_replay(self.run):
+            return self.code.constant(0.0)
+        sign = self.run.setting("unrecorded", 0.0)
+        return select(sign == 0, 0.0, sign * math.inf)
+
+    def observe(self, segment: Segment) -> None:
+        watched = replace(segment, live=segment.live & self._open.value)
+        for atom in self._network.atoms:
+            atom.observe(watched, self._relieve)
+
+    def _relieve(self, lanes: Value) -> None:
+        self._look(lanes & (self._store.backlog[0] >= _MAX_BACKLOG), self.code.constant(False))
+
+    def catch_up(self, lanes: Value, ended: Value) -> None:
+        run, steps = self.run, self.run.steps.value
+        has_ended = ended | (run.time.value > run.constants[self._clock.horizon])
+        is_due = (self._store.backlog[0] >= _MAX_BACKLOG) | (steps >= self._next_look[0])
+        due = lanes & self._open.value & (is_due | has_ended)
+        with self.code.when(due):
+            self._look(due, has_ended)
+            self._next_look.set(0, steps + (steps >> 2) + self._least_wait, due)
+            run.overflow(
+                due & (self._store.overflowed[0] != 0),
+                "the formula's conditions change too often within its windows for the monitor to "
+                "hold them; narrow the inner windows",
+            )
+            self._open.set(self._open.value & ~(due & (self._answer.is_final[0] != 0)))
+
+    def _look(self, lanes: Value, has_ended: Value) -> None:
+        time = self.run.time.value
+        with self.code.each_lane(lanes) as lane:
+            self.code.call(self._advance, lane, time[lane], has_ended[lane], inline=False)
+
+    def _advance(self, lane: Value, time: Value, has_ended: Value) -> None:
+        store, now = self._store, self._clock.cell(time, lane)
+        store.backlog.lane(lane)[0] = 0
+        for atom in self._network.atoms:
+            with store.visit(lane) as visit, atom.output.writing(visit) as output:
+                atom.flush(output, lane, now, has_ended, self._unrecorded())
+        for operator in self._network.operators:
+            with store.visit(lane) as visit, operator.output.writing(visit) as output:
+                operator.advance(visit, output)
+        with store.visit(lane) as visit:
+            self._answer.advance(visit)
+
+    @property
+    def settled(self) -> Value:
+        return ~self._open.value
+
+    @property
+    def result(self) -> Value:
+        value = self._answer.result
+        if self.node.is_boolean:
+            return value > 0
+        return select(self._store.undefined[0] != 0, math.nan, value + 0.0)

@@ -1,0 +1,213 @@
+"""Path quantities of plain expressions. Each needs a number or two for each run."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import reduce
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rxnc.compiler.codegen.lanes import MASK, Value, fma, maximum, minimum, select
+from rxnc.compiler.diagnostics import error
+from rxnc.compiler.ir.expr import ZERO, Expr
+from rxnc.compiler.kernels.contracts import Jump, PathObserver, Segment
+from rxnc.compiler.kernels.crossings import pieces
+from rxnc.compiler.kernels.observers.chords import chords, degree
+from rxnc.compiler.kernels.run import Run
+
+if TYPE_CHECKING:
+    from rxnc.compiler.kernels.crossings.ranges import Ranges
+
+_PEAK_TOLERANCE = 1e-13
+# On a stretch this straight, the Gauss rule is exact to rounding, or to about 1e-8 at a corner.
+_GAUSS_NODES, _QUADRATURE_BEND = 5, 1e-4
+
+
+class Quantity(PathObserver):
+    initial = 0.0
+
+    def __init__(self, run: Run, node: Expr, window: Expr | None = None) -> None:
+        """`window` is the operator whose window it is, if not `node`."""
+        super().__init__(run, node)
+        self._lo, self._hi = (window or node).args[:2]
+        self.value = run.variable()
+
+    @property
+    def lo(self) -> Value:
+        return self.run.constants[self._lo]
+
+    @property
+    def hi(self) -> Value:
+        return self.run.constants[self._hi]
+
+    def start(self, lanes: Value) -> None:
+        self.value.set(self.initial, lanes)
+
+    def clipped(self, segment: Segment) -> Segment:
+        """The part in the window. It has no length if the segment starts as the window closes."""
+        live, start = segment.live & (segment.start <= self.hi), segment.start
+        if self._lo is not ZERO:
+            live, start = live & (segment.end > self.lo), maximum(start, self.lo)
+        return replace(segment, live=live, start=start, end=minimum(segment.end, self.hi))
+
+    @property
+    def settled(self) -> Value:
+        return self.run.time.value > self.hi
+
+    @property
+    def result(self) -> Value:
+        return self.value.value
+
+
+class At(Quantity):
+    def observe(self, segment: Segment) -> None:
+        instant = self.clipped(segment)
+        with self.code.when(instant.live, rare=True):
+            self.value.set(instant.at(instant.start)(self.node.args[2]), instant.live)
+
+
+class Extremum(Quantity):
+    """The supremum or infimum. It is NaN if the expression is, anywhere in the window."""
+
+    initial = -math.inf
+
+    def __init__(self, run: Run, node: Expr, window: Expr, expr: Expr, is_max: bool) -> None:
+        super().__init__(run, node, window)
+        self._expr, self._is_max = expr if is_max else -expr, is_max
+
+    def observe(self, segment: Segment) -> None:
+        part = self.clipped(segment)
+        if degree(segment, self._expr) == 0:
+            self._include(part.at(part.start)(self._expr), part.live)
+            return
+        with self.code.when(part.live):
+            with chords(part, self._expr, _PEAK_TOLERANCE, self._overshoot) as chord:
+                self._include(chord.first, chord.live)
+                self._include(chord.last, chord.live)
+            closes = part.live & (segment.end > self.hi)
+            with self.code.when(closes, rare=True):
+                self._include(part.at(part.end)(self._expr), closes)
+
+    def _overshoot(self, ranges: Ranges, expr: Expr) -> Value:
+        return minimum(ranges.excursion(expr), ranges(expr).hi - self.value.value)
+
+    def _include(self, value: Value, lanes: Value) -> None:
+        self.value.set(value, lanes & ((value > self.value.value) | value.is_nan()))
+
+    @property
+    def result(self) -> Value:
+        return (self.value.value if self._is_max else -self.value.value) + 0.0
+
+
+class Integral(Quantity):
+    """What is summed is the excess over the first value, so that a constant's mean is exact."""
+
+    def __init__(self, run: Run, node: Expr) -> None:
+        super().__init__(run, node)
+        self._base, self._has_base = run.array(1), run.variable(MASK)
+
+    def start(self, lanes: Value) -> None:
+        super().start(lanes)
+        self._has_base.set(self._has_base.value & ~lanes)
+
+    def observe(self, segment: Segment) -> None:
+        part, expr = self.clipped(segment), self.node.args[2]
+        opens = part.live & ~self._has_base.value
+        with self.code.when(opens, rare=True):
+            first = part.at(part.start)(expr)
+            is_usable = (abs(first) < math.inf) | (self.lo == self.hi)
+            self._base.set(0, select(is_usable, first, 0.0), opens)
+            self._has_base.set(self._has_base.value | opens)
+        order = degree(segment, expr)
+        if order < 2 * _GAUSS_NODES:
+            self._add(part, int(order) // 2 + 1)
+            return
+        with chords(part, expr, _QUADRATURE_BEND) as (live, start, end, _, _):
+            self._add(replace(part, live=live, start=start, end=end), _GAUSS_NODES)
+
+    def _add(self, part: Segment, nodes: int) -> None:
+        length, expr = part.end - part.start, self.node.args[2]
+        terms = [
+            (part.at(fma(length, (x + 1) / 2, part.start))(expr) - self._base[0]) * (weight / 2)
+            for x, weight in np.transpose(np.polynomial.legendre.leggauss(nodes)).tolist()
+        ]
+        self.value.add(reduce(Value.__add__, terms) * length, part.live & (length > 0))
+
+    @property
+    def result(self) -> Value:
+        width, base, excess = self.hi - self.lo, self._base[0], self.value.value
+        if self.node.op == "mean":
+            return select(width > 0, base + excess / width, base)
+        return select(width > 0, fma(base, width, excess), 0.0)
+
+
+class First(Quantity):
+    initial = math.inf
+
+    def observe(self, segment: Segment) -> None:
+        waiting = replace(segment, live=segment.live & ~self.settled)
+        with pieces(waiting, [self.node.args[2]]) as (piece, (holds,)):
+            part = self.clipped(piece)
+            self.value.set(minimum(part.start, self.value.value), part.live & holds)
+
+    @property
+    def settled(self) -> Value:
+        return super().settled | (self.value.value < math.inf)
+
+    @property
+    def result(self) -> Value:
+        return minimum(self.value.value, self.hi)
+
+
+class Rises(Quantity):
+    """As for `when`, a condition that holds at time 0 has not turned true."""
+
+    def __init__(self, run: Run, node: Expr) -> None:
+        super().__init__(run, node)
+        self._held = run.variable(MASK)
+
+    def start(self, lanes: Value) -> None:
+        super().start(lanes)
+        self._held.set(self._held.value | lanes)
+
+    def observe(self, segment: Segment) -> None:
+        with pieces(segment, [self.node.args[2]]) as (piece, (holds,)):
+            in_window = piece.live & (piece.start >= self.lo) & (piece.start <= self.hi)
+            self.value.add(1.0, in_window & holds & ~self._held.value)
+            self._held.set(holds, piece.live)
+
+
+class Fired(Quantity):
+    """Both directions of a reversible reaction count."""
+
+    def __init__(self, run: Run, node: Expr) -> None:
+        super().__init__(run, node)
+        system, label = run.system, node.value
+        self._channels = [j for j, c in enumerate(system.channels) if c.label == label]
+        self._actions = [i for i, a in enumerate(system.actions) if a.event.label == label]
+        self._has_seen_firings = False
+
+    def observe(self, segment: Segment) -> None:
+        """Only jumps matter."""
+
+    def jump(self, jump: Jump) -> None:
+        time = self.run.time.value
+        lanes = jump.lanes & (time >= self.lo) & (time <= self.hi)
+        if jump.firings is not None and self._channels:
+            self._has_seen_firings = True
+            self.value.add(jump.firings(self._channels), lanes)
+        if jump.action is not None:
+            for index in self._actions:
+                self.value.add(1.0, lanes & (self.code.constant(index) == jump.action))
+
+    @property
+    def result(self) -> Value:
+        if not (self._has_seen_firings or self._actions):
+            raise error(
+                f"`fired` cannot count `{self.node.value}` under `{self.run.system.engine}`, "
+                "where reactions do not fire one by one",
+                hint="use `engine = ssa`, or take the `integral` of the reaction's rate",
+            )
+        return self.value.value

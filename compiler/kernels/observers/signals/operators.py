@@ -1,0 +1,167 @@
+"""Connectives and sliding windows. `advance` turns what is new in the operands into output."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce
+
+from rxnc.compiler.codegen.lanes import Value, minimum, select
+from rxnc.compiler.kernels.observers.signals.clock import NEVER, Bound
+from rxnc.compiler.kernels.observers.signals.lines import Line, Order, envelope
+from rxnc.compiler.kernels.observers.signals.queues import (
+    Reader,
+    Ring,
+    Signal,
+    Store,
+    Visit,
+    Writer,
+)
+
+
+class Operator(ABC):
+    def __init__(self, store: Store, order: Order) -> None:
+        self.store, self.code, self.order = store, store.code, order
+        self.output = Signal(store)
+
+    @abstractmethod
+    def advance(self, visit: Visit, output: Writer) -> None: ...
+
+
+@contextmanager
+def side_by_side(left: Reader, right: Reader) -> Iterator[tuple[Value, Line, Line]]:
+    """Runs the block up to each end of a piece of either, with the pieces that lead up to it."""
+    with left.index.code.while_any(lambda: left.has_piece() & right.has_piece()):
+        f, g = left.piece(), right.piece()
+        end = minimum(f.end, g.end)
+        yield end, f, g
+        left.advance(f.end == end)
+        right.advance(g.end == end)
+
+
+class Connective(Operator):
+    def __init__(self, order: Order, left: Signal, right: Signal) -> None:
+        super().__init__(left.store, order)
+        self._cursors = left.cursor(), right.cursor()
+
+    def advance(self, visit: Visit, output: Writer) -> None:
+        readers = [Reader(visit, cursor, tag) for tag, cursor in enumerate(self._cursors)]
+        with side_by_side(*readers) as (end, f, g):
+            if self.store.is_linear:
+                start = output.known.value
+                with envelope(self.order, f.part(start, end), g.part(start, end)) as line:
+                    output.line(line)
+            else:
+                output.level(end, self.order.best(f.first, g.first))
+        if self.store.is_linear:
+            return
+        # An operand that decides the matter alone does not wait for the other.
+        for reader in readers:
+            with self.code.loop() as loop:
+                piece = reader.piece()
+                loop.exit_if(~reader.has_piece() | (piece.first != self.order.top))
+                output.level(piece.end, piece.first)
+                reader.advance()
+
+
+class _Candidates:
+    """Lemire's monotone queue: the values in the window that no later one beats, each with the
+    cell at which it leaves. The best is in front."""
+
+    def __init__(self, visit: Visit, window: Window) -> None:
+        self._visit, self._order = visit, window.order
+        self._ring = Ring(visit, window.candidates, 1)
+        self.front, self._back = visit.hold(window.front), visit.hold(window.back)
+
+    def add(self, expiry: Value, value: Value) -> None:
+        with self._visit.code.loop() as loop:
+            loop.exit_if(self.is_empty())
+            loop.exit_if(self._order.beats(self._ring.real(self._back.value - 1), value))
+            self._back.add(-1)
+        self._ring.put(self._back.value, expiry, value)
+        self._back.add(1)
+        self._visit.need(self._back.value - self.front.value)
+
+    def is_empty(self) -> Value:
+        return self.front.value >= self._back.value
+
+    def best(self) -> Value:
+        return self._ring.real(self.front.value)
+
+    def expiry(self) -> Value:
+        return self._ring.cell(self.front.value)
+
+
+class Window(Operator):
+    """The best of the operand over [t + lo, t + hi], or over [t + lo, t + hi) if `is_open`."""
+
+    def __init__(
+        self, order: Order, lo: Bound, hi: Bound, operand: Signal, is_open: bool = False
+    ) -> None:
+        store = operand.store
+        super().__init__(store, order)
+        self._lo, self._hi, self._is_open = lo, hi, is_open
+        self._leading = operand.cursor()
+        self._trailing = operand.cursor() if store.is_linear else self._leading
+        self.candidates = store.run.buffer(2)
+        self.front, self.back = store.counter(), store.counter()
+
+    def advance(self, visit: Visit, output: Writer) -> None:
+        lo, hi = self._lo(visit.lane), self._hi(visit.lane)
+        slide = self._over_lines if self.store.is_linear else self._over_levels
+        if not self._is_open:
+            slide(visit, output, lo, hi)
+            return
+        with self.code.when(lo < hi):
+            with self.store.visit(visit.lane) as inner:
+                slide(inner, output, lo, hi)
+        with self.code.when(lo == hi):
+            output.level(self.code.constant(NEVER), self.code.constant(-self.order.top))
+            count = self._leading.signal.count.lane(visit.lane)[0]
+            self._leading.word.lane(visit.lane)[0] = self._trailing.word.lane(visit.lane)[0] = count
+
+    def _reach(self, piece: Line, hi: Value) -> Value:
+        """Where the window first meets what follows the piece. An open one stops short of an
+        instant, but takes in part of an open stretch."""
+        return (piece.end | int(self._is_open)) - hi
+
+    def _over_levels(self, visit: Visit, output: Writer, lo: Value, hi: Value) -> None:
+        code, candidates = self.code, _Candidates(visit, self)
+        with Reader(visit, self._leading).each_piece() as piece:
+            reach = self._reach(piece, hi)
+            candidates.add(piece.end - lo, piece.first)
+            with code.while_any(lambda: ~candidates.is_empty() & (candidates.expiry() < reach)):
+                output.level(candidates.expiry(), candidates.best())
+                candidates.front.add(1)
+            output.level(reach, candidates.best())
+        with code.when(~candidates.is_empty() & (candidates.best() == self.order.top)):
+            output.level(candidates.expiry(), candidates.best())
+
+    def _over_lines(self, visit: Visit, output: Writer, lo: Value, hi: Value) -> None:
+        """The best is at one of the window's ends, or at a corner of the operand between them."""
+        code, order, corners = self.code, self.order, _Candidates(visit, self)
+        leading, trailing = Reader(visit, self._leading), Reader(visit, self._trailing, tag=1)
+        with leading.each_piece() as ahead:
+            with code.when(ahead.start > 0):
+                before = leading.ring.real(leading.index.value - 1, 1)
+                corners.add(ahead.start - lo, order.best(before, ahead.first))
+            reach = self._reach(ahead, hi)
+            with code.loop() as loop:
+                behind = trailing.piece()
+                start, end = output.known.value, minimum(reach, behind.end - lo)
+                with code.when(end > start):
+                    corner = select(corners.is_empty(), -order.top, corners.best())
+                    ends = reduce(order.best, (*ahead[2:4], *behind[2:4]))
+                    is_level = ~order.beats(ends, corner)
+                    with code.when(is_level):
+                        output.level(end, corner)
+                    with code.when(~is_level):
+                        f, g = ahead.part(start, end, hi), behind.part(start, end, lo)
+                        with envelope(order, f, g) as line:
+                            with envelope(order, line, line.level(corner)) as best:
+                                output.line(best)
+                loop.exit_if(behind.end - lo >= reach)
+                trailing.advance()
+                has_left = ~corners.is_empty() & (corners.expiry() <= behind.end - lo)
+                corners.front.add(has_left.to_int())

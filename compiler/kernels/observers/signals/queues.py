@@ -1,0 +1,180 @@
+"""Signals in rings of the run's buffers, which hold only what some operator has yet to use."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from rxnc.compiler.codegen.lanes import INT, REAL, Operand, Value, maximum, select
+from rxnc.compiler.codegen.memory import Array, Variable
+from rxnc.compiler.kernels.observers.signals.lines import LEVEL, Line
+from rxnc.compiler.kernels.run import Run
+
+
+class Store:
+    """The memory of one monitor."""
+
+    def __init__(self, run: Run, is_linear: bool) -> None:
+        self.run, self.code = run, run.code
+        self.is_linear = is_linear
+        """Whether pieces may slope."""
+        self._counters: list[Array] = []
+        self.overflowed, self.undefined = self.counter(), self.counter()
+        self.backlog = self.counter()
+        """Changes of atoms that the operators have not seen."""
+
+    def counter(self) -> Array:
+        """A word that is 0 when a run starts."""
+        self._counters.append(self.run.array(1, INT))
+        return self._counters[-1]
+
+    def reset(self, lanes: Value) -> None:
+        for counter in self._counters:
+            counter.set(0, 0, where=lanes)
+
+    @contextmanager
+    def visit(self, lane: Value) -> Iterator[Visit]:
+        visit = Visit(self, lane)
+        yield visit
+        for word, variable in visit.held:
+            word[0] = variable.value
+        with self.code.when(visit.most_entries.value >= visit.capacity, rare=True):
+            self.overflowed.lane(lane)[0] = 1
+
+
+class Visit:
+    """Work on one lane, with the counters that it uses held in registers."""
+
+    def __init__(self, store: Store, lane: Value) -> None:
+        self.store, self.code, self.lane = store, store.code, lane
+        self.capacity = store.run.argument("capacity")
+        self.held: list[tuple[Array, Variable]] = []
+        self.most_entries = self.local(0)
+
+    def hold(self, counter: Array) -> Variable:
+        word = counter.lane(self.lane)
+        self.held.append((word, self.local(word[0])))
+        return self.held[-1][1]
+
+    def local(self, initial: Operand) -> Variable:
+        return self.code.variable(initial, varying=False)
+
+    def need(self, entries: Value) -> None:
+        """A ring that is too small garbles its own entries and nothing else, until the visit ends."""
+        self.most_entries.set(maximum(self.most_entries.value, entries))
+
+
+class Ring:
+    """One lane's entries of a buffer, each a cell followed by reals. Indices only ever grow."""
+
+    def __init__(self, visit: Visit, buffer: Array, reals: int) -> None:
+        # Worked out once, since LLVM cannot tell that stores to the ring leave its address alone.
+        column = buffer.lane(visit.lane)
+        address = column.base()
+        self._words = replace(column, base=lambda: address)
+        self._mask, self._width = visit.capacity - 1, 1 + reals
+
+    def _entry(self, index: Value) -> Array:
+        return self._words + (index & self._mask) * self._width
+
+    def cell(self, index: Value) -> Value:
+        return self._entry(index).view(INT)[0]
+
+    def real(self, index: Value, field: int = 0) -> Value:
+        return self._entry(index).view(REAL)[1 + field]
+
+    def set_real(self, index: Value, field: int, value: Value) -> None:
+        self._entry(index).view(REAL)[1 + field] = value
+
+    def put(self, index: Value, cell: Value, *reals: Value) -> None:
+        entry = self._entry(index)
+        entry.view(INT)[0] = cell
+        for field, value in enumerate(reals):
+            entry.view(REAL)[1 + field] = value
+
+
+class Signal:
+    """Pieces that cover the cells from 0 up to what is known so far. Each entry holds its end."""
+
+    def __init__(self, store: Store) -> None:
+        self.store, self.reals = store, 2 if store.is_linear else 1
+        self.buffer = store.run.buffer(1 + self.reals)
+        self.count, self.known = store.counter(), store.counter()
+        self.cursors: list[Array] = []
+
+    def cursor(self) -> Cursor:
+        self.cursors.append(self.store.counter())
+        return Cursor(self, self.cursors[-1])
+
+    @contextmanager
+    def writing(self, visit: Visit) -> Iterator[Writer]:
+        """What is written, here or since the last check, is checked for room afterwards."""
+        writer = Writer(visit, self)
+        yield writer
+        for cursor in self.cursors:
+            visit.need(writer.count.value - cursor.lane(visit.lane)[0])
+
+
+class Cursor:
+    """One operator's place in a signal."""
+
+    def __init__(self, signal: Signal, word: Array) -> None:
+        self.signal, self.word = signal, word
+
+
+class Reader:
+    def __init__(self, visit: Visit, cursor: Cursor, tag: int = 0) -> None:
+        """`tag`, 0 or 1, tells the lines of an operator's two readers apart."""
+        signal = self._signal = cursor.signal
+        self._code, self._tag = visit.code, tag
+        self.ring = Ring(visit, signal.buffer, signal.reals)
+        self.index = visit.hold(cursor.word)
+        self._count = signal.count.lane(visit.lane)[0]
+
+    def has_piece(self) -> Value:
+        return self.index.value < self._count
+
+    def piece(self) -> Line:
+        ring, index = self.ring, self.index.value
+        start = select(index == 0, 0, ring.cell(index - 1))
+        first, last = ring.real(index), ring.real(index, self._signal.reals - 1)
+        return Line(start, ring.cell(index), first, last, 2 * index + self._tag)
+
+    def advance(self, where: Value | None = None) -> None:
+        self.index.add(1 if where is None else where.to_int())
+
+    @contextmanager
+    def each_piece(self) -> Iterator[Line]:
+        with self._code.while_any(self.has_piece):
+            yield self.piece()
+            self.advance()
+
+
+class Writer:
+    """Joins a piece to the one before where it can, unless that may have been read already."""
+
+    def __init__(self, visit: Visit, signal: Signal) -> None:
+        self._code, self._is_linear = visit.code, signal.store.is_linear
+        self._ring = Ring(visit, signal.buffer, signal.reals)
+        self.count, self.known = visit.hold(signal.count), visit.hold(signal.known)
+        self._first, self._source = visit.local(math.nan), visit.local(LEVEL)
+
+    def level(self, end: Value, value: Value) -> None:
+        """The value from what is known up to `end`. Nothing, if that much is known already."""
+        self.line(Line(end, end, value, value))
+
+    def line(self, line: Line) -> None:
+        with self._code.when(line.end > self.known.value):
+            continues, first = line.first == self._first.value, line.first
+            if self._is_linear:
+                source = select(line.first == line.last, LEVEL, line.source)
+                continues = (source == self._source.value) & (continues | (source != LEVEL))
+                first = select(continues, self._first.value, first)
+                self._source.set(source)
+            self.count.add((~continues).to_int())
+            reals = (first, line.last) if self._is_linear else (first,)
+            self._ring.put(self.count.value - 1, line.end, *reals)
+            self._first.set(first)
+            self.known.set(line.end)

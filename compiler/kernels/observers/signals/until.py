@@ -1,0 +1,92 @@
+"""`a U b` with no deadline of its own.
+
+`a U[l, u] b` is the worst of three signals: `a` over [t, t + l), `F[l, u] b`, and this one at
+t + l. So this one may stop looking for `b` anywhere after u - l, which bounds its memory.
+"""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+
+from rxnc.compiler.codegen.lanes import Value, maximum, minimum, select
+from rxnc.compiler.kernels.observers.signals.clock import Bound
+from rxnc.compiler.kernels.observers.signals.lines import Line, Order, envelope, uncrossed
+from rxnc.compiler.kernels.observers.signals.operators import Operator, side_by_side
+from rxnc.compiler.kernels.observers.signals.queues import Reader, Ring, Signal, Visit, Writer
+
+# The reals of a waiting piece. A level one has only the first three.
+_LATER, _A_FIRST, _B_FIRST, _A_LAST, _B_LAST = range(5)
+
+
+class Until(Operator):
+    """On a piece where the operands do not cross, it is b or (a and later), with one number
+    `later` for the piece. That comes from the next piece, so pieces wait and are done backwards."""
+
+    def __init__(self, order: Order, lo: Bound, hi: Bound, a: Signal, b: Signal) -> None:
+        store = a.store
+        super().__init__(store, order)
+        self._lo, self._hi, self._cursors = lo, hi, (a.cursor(), b.cursor())
+        self._reals = 5 if store.is_linear else 3
+        self._waiting = store.run.buffer(1 + self._reals)
+        self._front, self._back, self._gathered = (store.counter() for _ in range(3))
+
+    def advance(self, visit: Visit, output: Writer) -> None:
+        ring = Ring(visit, self._waiting, self._reals)
+        front, back, gathered = map(visit.hold, (self._front, self._back, self._gathered))
+        # The pieces before this one do not depend on what is still to come.
+        ready = visit.local(front.value)
+        with side_by_side(*(Reader(visit, cursor) for cursor in self._cursors)) as (end, a, b):
+            start = gathered.value
+            with (
+                uncrossed(a.part(start, end), b.part(start, end))
+                if self.store.is_linear
+                else nullcontext((a._replace(start=start, end=end), b))
+            ) as (a, b):
+                with self.code.when(a.end > a.start):
+                    reals = (a.first, a.first, b.first, a.last, b.last)[: self._reals]
+                    ring.put(back.value, a.end, *reals)
+                    back.add(1)
+                    waits = self.order.beats(a.first, b.first) | self.order.beats(a.last, b.last)
+                    ready.set(back.value, where=~waits)
+            gathered.set(end)
+        visit.need(back.value - front.value)
+
+        # Waiting for twice the width keeps the backward passes linear in the pieces.
+        width = self._hi(visit.lane) - self._lo(visit.lane)
+        is_overdue = (gathered.value - output.known.value).signed_shift(1) >= width
+        limit = select(ready.value > front.value, ring.cell(ready.value - 1), 0)
+        limit = select(is_overdue, maximum(limit, gathered.value - width), limit)
+        self._look_back(visit, ring, front.value, select(is_overdue, back.value, ready.value))
+        with self.code.while_any(lambda: (front.value < back.value) & (output.known.value < limit)):
+            self._write(output, ring, front.value, limit)
+            front.add((ring.cell(front.value) <= limit).to_int())
+
+    def _operands(self, ring: Ring, index: Value) -> tuple[Line, Line]:
+        start, end = select(index == 0, 0, ring.cell(index - 1)), ring.cell(index)
+        a_last, b_last = (_A_LAST, _B_LAST) if self.store.is_linear else (_A_FIRST, _B_FIRST)
+        return (
+            Line(start, end, ring.real(index, _A_FIRST), ring.real(index, a_last), 2 * index),
+            Line(start, end, ring.real(index, _B_FIRST), ring.real(index, b_last), 2 * index + 1),
+        )
+
+    def _look_back(self, visit: Visit, ring: Ring, front: Value, back: Value) -> None:
+        best, worst = self.order.best, self.order.reverse.best
+        following = visit.local(-self.order.top)
+        with self.code.range(front - 1, start=back - 1, step=-1) as index:
+            a, b = self._operands(ring, index)
+            later = worst(a.last, best(b.last, following.value))
+            ring.set_real(index, _LATER, later)
+            value = best(b.first, worst(a.first, later))
+            # An open stretch has no first instant, so `a` must hold some way into it.
+            following.set(select((a.start & 1) == 1, worst(a.first, value), value))
+
+    def _write(self, output: Writer, ring: Ring, index: Value, limit: Value) -> None:
+        (a, b), later = self._operands(ring, index), ring.real(index, _LATER)
+        start, end = output.known.value, minimum(a.end, limit)
+        if not self.store.is_linear:
+            output.level(end, self.order.best(b.first, self.order.reverse.best(a.first, later)))
+            return
+        a = a.part(start, end)
+        with envelope(self.order.reverse, a, a.level(later)) as held:
+            with envelope(self.order, held, b.part(held.start, held.end)) as line:
+                output.line(line)

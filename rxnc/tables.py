@@ -1,0 +1,165 @@
+"""Columns of numbers by name, from a file, a DataFrame or arrays, with faults located in it."""
+
+from __future__ import annotations
+
+import csv
+import os
+import warnings
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rxnc.compiler.diagnostics import SourceError, did_you_mean, error
+from rxnc.compiler.extras import require
+from rxnc.runtime.kernel import Reals
+
+_SHOWN_COLUMNS, _SHOWN_CHARACTERS = 12, 40
+_MAX_HEADER = 2**20
+
+
+def _quoted(text: object) -> str:
+    shown = "".join(char if char.isprintable() else " " for char in str(text))
+    return f"`{shown[:_SHOWN_CHARACTERS]}{'...' * (len(shown) > _SHOWN_CHARACTERS)}`"
+
+
+class Table:
+    """Names are matched without the spaces around them, and `time` in any case."""
+
+    def __init__(
+        self,
+        name: str,
+        headings: Sequence[object],
+        column: Callable[[int], Any],
+        lines: Sequence[int] | None = None,
+        separator: str | None = None,
+    ) -> None:
+        """`column` takes a position. `lines` has each row's line, if the table is from a file."""
+        self.name, self._column, self._lines, self._separator = name, column, lines, separator
+        stripped = (str(heading).strip() for heading in headings)
+        self.names = ["time" if name.lower() == "time" else name for name in stripped]
+
+    def fault(self, row: int, message: str, hint: str | None = None) -> SourceError:
+        place = f"row {row}" if self._lines is None else f"line {self._lines[row]}"
+        return error(f"{self.name}, {place}: {message}", hint=hint)
+
+    def numbers(self, name: str) -> Reals:
+        """NaN stands for a missing value."""
+        cells = np.asarray(self._column(self._position(name)))
+        if cells.ndim != 1 or cells.dtype.kind not in "biufOUST":
+            raise error(f"`{name}` in {self.name} must be a flat list of real numbers")
+        if cells.dtype.kind in "biuf":
+            return cells.astype(np.float64, copy=False)
+        return self._parsed(name, cells)
+
+    def _position(self, name: str) -> int:
+        if self.names.count(name) > 1:
+            raise error(f"{self.name} has more than one column `{name}`")
+        if name in self.names:
+            return self.names.index(name)
+        shown = ", ".join(map(_quoted, self.names[:_SHOWN_COLUMNS]))
+        message = f"{self.name} has no column `{name}`; its columns are {shown or 'none'}"
+        hint = did_you_mean(name, self.names)
+        if name == "time" and self._lines is not None:
+            hint = hint or (
+                "the first line must name the columns, with commas, semicolons or tabs between "
+                "them; remove any title or comment above it"
+            )
+        raise error(message + ", ..." * (len(self.names) > _SHOWN_COLUMNS), hint=hint)
+
+    def _parsed(self, name: str, cells: Any) -> Reals:
+        pandas = require("pandas", "tables")
+        written = pandas.Series(cells, dtype="string").str.strip()
+        texts = written.mask(written.str.lower().isin(["", "na", "n/a", "nan", "null"]))
+        has_comma = texts.str.contains(",", regex=False).fillna(False)
+        if self._separator in (";", "\t") and has_comma.any():
+            may_group = texts[has_comma].str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all()
+            if texts.str.contains(".", regex=False).any() or (may_group and self._separator != ";"):
+                row = int(has_comma.argmax())
+                raise self.fault(
+                    row,
+                    f"the comma in {_quoted(written[row])}, in column `{name}`, may mark decimals "
+                    "or thousands",
+                    "write numbers with a decimal point and no separator of thousands",
+                )
+            texts = texts.str.replace(",", ".")
+        is_word = pandas.to_numeric(texts, errors="coerce").isna() & texts.notna()
+        if is_word.any():
+            row = int(is_word.argmax())
+            raise self.fault(row, f"{_quoted(written[row])} in column `{name}` is not a number")
+        return np.array(texts.fillna("nan").tolist(), np.float64)
+
+
+def read_table(source: Any) -> Table:
+    """From a path, a DataFrame, an xarray Dataset, a structured array or a mapping of arrays."""
+    if isinstance(source, str | os.PathLike):
+        return _read_file(Path(source))
+    if hasattr(source, "iloc") and hasattr(source, "columns"):
+        has_time_index = str(source.index.name).strip().lower() == "time"
+        if has_time_index and source.index.name not in source.columns:
+            source = source.reset_index()
+        return Table("the DataFrame", list(source.columns), lambda i: source.iloc[:, i])
+    if isinstance(source, np.ndarray) and source.dtype.names:
+        names = list(source.dtype.names)
+    elif isinstance(source, Mapping):
+        names = list(getattr(source, "variables", source))
+    else:
+        raise error(
+            f"a table cannot be made from this {type(source).__name__}, whose columns have no names",
+            hint='give a path, a DataFrame, or arrays by name, as in {"time": t, "x": x}',
+        )
+    return Table("the table", names, lambda i: source[names[i]])
+
+
+def _read_file(path: Path) -> Table:
+    pandas = require("pandas", "tables")
+    try:
+        with warnings.catch_warnings():
+            # The reader only warns when it drops the cells that have no heading.
+            warnings.simplefilter("error", pandas.errors.ParserWarning)
+            warnings.simplefilter("ignore", pandas.errors.DtypeWarning)
+            read = _read_workbook if path.suffix.lower() == ".xlsx" else _read_text
+            headings, frame, separator = read(pandas, path)
+    except OSError as fault:
+        raise error(f"cannot read {path}: {fault.strerror or fault}") from None
+    except UnicodeError:
+        raise error(f"{path} is not UTF-8 text", hint="save it as `CSV UTF-8` or .xlsx") from None
+    except pandas.errors.ParserWarning:
+        message = f"{path} has rows with more cells than its first line has names"
+        raise error(message, hint="a decimal comma needs semicolons between cells") from None
+    except (ValueError, KeyError, csv.Error, zipfile.BadZipFile) as fault:
+        raise error(f"cannot read {path} as a table: {str(fault).strip()}") from None
+    return Table(str(path), headings, lambda i: frame.iloc[:, i], frame.index, separator)
+
+
+def _read_workbook(pandas: Any, path: Path) -> tuple[list[object], Any, None]:
+    require("openpyxl", "tables")
+    sheet = pandas.read_excel(path, header=None, engine="openpyxl").dropna(how="all")
+    sheet.index += 1
+    return [] if sheet.empty else list(sheet.iloc[0].fillna("")), sheet.iloc[1:], None
+
+
+def _read_text(pandas: Any, path: Path) -> tuple[list[object], Any, str]:
+    with path.open(encoding="utf-8-sig") as file:
+        lines = enumerate(iter(lambda: file.readline(_MAX_HEADER), ""), start=1)
+        number, header = next((x for x in lines if x[1].strip(",; \t\n")), (0, ""))
+        try:
+            separator = csv.Sniffer().sniff(header[:1000], ",;\t").delimiter
+        except csv.Error:
+            separator = ","
+        headings = next(csv.reader([header], delimiter=separator, skipinitialspace=True))
+        if "time" not in (heading.strip().lower() for heading in headings):
+            return [*headings], pandas.DataFrame(columns=range(len(headings))), separator
+        frame = pandas.read_csv(
+            file,
+            sep=separator,
+            names=range(len(headings)),
+            index_col=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            float_precision="round_trip",
+        )
+    frame.index += number + 1
+    return [*headings], frame, separator

@@ -1,0 +1,209 @@
+"""`monitor φ on "trace.csv"`."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Container
+from dataclasses import dataclass
+
+import numpy as np
+
+from rxnc import options
+from rxnc.compiler.diagnostics import error
+from rxnc.compiler.ir import paths
+from rxnc.compiler.ir.evaluate import evaluate
+from rxnc.compiler.ir.expr import TIME, ZERO, Expr, constant, find, fold, make, postorder, symbol
+from rxnc.compiler.ir.model import Model, State
+from rxnc.compiler.ir.operators import PATH, TEMPORAL
+from rxnc.compiler.provider import provide
+from rxnc.options import number, one_of, option
+from rxnc.planning import Plan
+from rxnc.runtime.abi import ExperimentError
+from rxnc.runtime.control import Control
+from rxnc.runtime.kernel import Reals, Task
+from rxnc.runtime.results import Result
+from rxnc.runtime.runs import MAX_BUFFER_WORDS, Runs
+from rxnc.tables import read_table
+from rxnc.traces import Trace, read_trace
+from rxnc.variants import Query, Variant
+
+# A horizon is a sum of rounded bounds, so a trace this close to it is long enough.
+_SLACK = 1e-14
+_BUFFER_WORDS_PER_SAMPLE = 1024
+_NEEDS_MODEL = ("fired", "amount", "concentration", "delay")
+
+Bracket = tuple[float, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(options.Options):
+    interpolation: str = option(
+        "linear", one_of("linear", "constant"), "What a signal does between its samples."
+    )
+    start: float = option(
+        0.0, number("a finite number", math.isfinite), "The time at which the formula is judged."
+    )
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Verdict(Result):
+    verdict: bool | None
+    robustness: float | None
+    """None if what the trace does not cover could change it."""
+    robustness_bounds: Bracket
+    samples: int
+
+    def summary(self) -> list[str]:
+        word = {True: "true", False: "false", None: "undecided"}[self.verdict]
+        lo, hi = self.robustness_bounds
+        if self.robustness is not None:
+            return [f"{word}, with robustness {self.robustness:.6g}"]
+        return [word if math.isnan(lo) else f"{word}, with robustness from {lo:.6g} to {hi:.6g}"]
+
+
+def queries(plan: Plan[Options]) -> list[Query]:
+    """The kernel depends on the trace's columns, not on the model."""
+    if plan.rows.count > 1:
+        raise error("`monitor` takes one value for each name in `given`, not a list")
+    return []
+
+
+def run(plan: Plan[Options], control: Control) -> Verdict:
+    chosen = plan.options
+    table = read_table(plan.experiment.trace if plan.trace is None else plan.trace)
+    formula = _in_columns(plan, table.names)
+    names = tuple(node.value for node in find("symbol", formula))
+    is_linear, has_slopes = chosen.interpolation == "linear", bool(find("derivative", formula))
+    if has_slopes and not is_linear:
+        raise error("`d(...)` of a trace needs `interpolation = linear`")
+    trace = read_trace(table, names, is_linear, chosen.start)
+    trace = trace.with_slopes() if has_slopes else trace
+
+    outermost = postorder([formula], paths.is_logical)
+    parts = [_timed(node) for node in outermost if node.is_boolean and not paths.is_logical(node)]
+    replay = functools.partial(_replay, plan, control, _variant(names, has_slopes), parts, trace)
+    horizon = _number(paths.horizon(formula))
+    first, last = trace.times[0], trace.times[-1]
+    is_covered = first <= 0 and horizon <= last * (1 + _SLACK)
+    outcomes = np.array([replay(0.0)] if is_covered else [replay(-1.0), replay(1.0)])
+    brackets = np.stack([outcomes.min(axis=0), outcomes.max(axis=0)], axis=-1)
+    for part, bracket in zip(parts, brackets, strict=True):
+        if not (is_covered or _is_bracketed(part, first, last)):
+            bracket[:] = -math.inf, math.inf
+    truth, (lo, hi) = (
+        _combined(formula, dict(zip(parts, brackets[:, i], strict=True))) for i in range(2)
+    )
+
+    verdict = None if truth[0] != truth[1] else truth[0] > 0
+    notes = list(trace.notes)
+    if math.isnan(lo):
+        notes.append("there is no robustness, since a side of a comparison is not a number")
+    elif verdict is None or lo != hi:
+        notes.append(_shortfall(verdict is None, first, last, horizon, chosen.start))
+    return Verdict(
+        method=f"dense time, {chosen.interpolation} interpolation",
+        engine="replay",
+        verdict=verdict,
+        robustness=lo if lo == hi else None,
+        robustness_bounds=(lo, hi),
+        samples=len(trace.times),
+        notes=notes,
+    )
+
+
+def _shortfall(is_undecided: bool, first: float, last: float, horizon: float, start: float) -> str:
+    note = (
+        f"the trace is too short to {'decide' if is_undecided else 'fix the robustness'}: it "
+        f"covers times {first + start:.12g} to {last + start:.12g}, and the formula reads "
+        f"{start:.12g} to {horizon + start:.12g}"
+    )
+    advice = f"; to count from its first sample, add `with start = {first + start:.15g}`"
+    return note + advice if first > 0 else note
+
+
+def _in_columns(plan: Plan[Options], columns: Container[str]) -> Expr:
+    """The formula with numbers for its parameters, and only columns left as names."""
+    formula, model = plan.experiment.target, plan.variant.lower.model
+    assert formula is not None
+    while True:
+        names = [node.value for node in find("symbol", formula)]
+        known = {n: model.lets[n].value for n in names if n in model.lets and n not in columns}
+        known |= {n: constant(plan.number(symbol(n))) for n in names if n in model.parameters}
+        if not known:
+            break
+        formula = fold(formula, Expr.with_args, {symbol(n): x for n, x in known.items()})
+    for node in postorder([formula]):
+        if node.op in _NEEDS_MODEL:
+            raise error(f"`{node.op}` needs a simulation, and cannot be read from a trace")
+        if paths.has_window(node) and find("symbol", *node.args[:2]):
+            name = find("symbol", *node.args[:2])[0].value
+            raise error(f"a time window needs fixed bounds, but `{name}` is not a parameter")
+    return fold(formula, Expr.with_args, {TIME: TIME + plan.options.start})
+
+
+def _number(expr: Expr) -> float:
+    return float(evaluate(expr))
+
+
+def _timed(part: Expr) -> Expr:
+    return part if "path" in part.varies else make("eventually", 0, 0, part)
+
+
+def _is_bracketed(part: Expr, first: float, last: float) -> bool:
+    """Whether replays bound it. For a comparison of quantities, the trace must cover them."""
+    if part.op in TEMPORAL:
+        return True
+    read = postorder([part], lambda node: not paths.has_window(node))
+    starts = [node.args[0] if node.op in PATH else ZERO for node in read if _reads_path(node)]
+    is_late = any(_number(start) < first for start in starts)
+    return not is_late and _number(paths.horizon(part)) <= last * (1 + _SLACK)
+
+
+def _reads_path(node: Expr) -> bool:
+    return paths.has_window(node) or node.op in ("symbol", "time")
+
+
+def _combined(formula: Expr, brackets: dict[Expr, Reals]) -> Bracket:
+    def combine(node: Expr, operands: list[Reals]) -> Reals:
+        if node.op == "not":
+            return -operands[0][::-1]
+        return (np.minimum if node.op == "and" else np.maximum)(*operands)  # type: ignore[no-any-return]
+
+    outermost = postorder([formula], paths.is_logical)
+    known = {node: brackets[_timed(node)] for node in outermost if not paths.is_logical(node)}
+    lo, hi = fold(formula, combine, known) + 0.0
+    return float(lo), float(hi)
+
+
+@functools.lru_cache(16)
+def _variant(names: tuple[str, ...], has_slopes: bool) -> Variant:
+    slopes = {name: f"slope of `{name}`" for name in names if has_slopes}
+    states = {name: State(ZERO, False, symbol(slopes[name]) if slopes else None) for name in names}
+    states |= {slope: State(ZERO, False) for slope in slopes.values()}
+    return Variant(Model(states=states), "replay", provide)
+
+
+def _replay(
+    plan: Plan[Options],
+    control: Control,
+    variant: Variant,
+    parts: list[Expr],
+    trace: Trace,
+    unrecorded: float,
+) -> Reals:
+    """For each part, its truth as infinity of either sign, and its robustness."""
+    values = tuple(x for part in parts for x in (part, make("robustness", part)))
+    choices = (("interpolation", plan.options.interpolation),)
+    kernel, numbers = variant.kernel(Query(values, choices=choices))
+    given = {"unrecorded": unrecorded, "rtol": plan.options.rtol or math.nan}
+    settings = np.array([given[name] for name in kernel.manifest.settings])
+    inputs = np.concatenate([variant.defaults, numbers])[np.newaxis]
+    task = Task(inputs, settings, np.empty(0), control.seed, 2**62, trace=trace.rows)
+    room = MAX_BUFFER_WORDS + _BUFFER_WORDS_PER_SAMPLE * len(trace.times)
+    batch = next(Runs(kernel, task, control).take(1), None)
+    if batch is None or not batch.finished.all():
+        raise ExperimentError(f"stopped before the end of the trace: {control.stop_reason}")
+    results = batch.values.reshape(-1, 2)
+    results[:, 0] = np.where(results[:, 0] > 0, math.inf, -math.inf)
+    return results
