@@ -76,6 +76,9 @@ class Options:
     step: float | None = option(
         None, POSITIVE, "Time step of `sde` and `cle`; by default automatic."
     )
+    epsilon: float | None = option(
+        None, FRACTION, "How much a leap of `tau` may change a propensity; by default 0.03."
+    )
     lanes: int | None = option(
         None,
         Kind("1, 2, 4, 8, 16 or 32", lambda x: int(x) if x in (1, 2, 4, 8, 16, 32) else None),

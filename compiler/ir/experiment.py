@@ -50,6 +50,29 @@ class Bound(NamedTuple):
     threshold: Expr
 
 
+class Requirement(NamedTuple):
+    """`P(formula) >= r`, after the `where` of a search or a fit."""
+
+    formula: Expr
+    bound: Bound
+
+
+class Searched(NamedTuple):
+    """A parameter or an initial value that an experiment varies."""
+
+    name: str
+    interval: tuple[Expr, Expr] | None = None
+    """From `k in [lo, hi]`; without it the range is the prior's."""
+    span: Span | None = None
+
+
+class Reference(NamedTuple):
+    """The label of an earlier experiment."""
+
+    label: str
+    span: Span | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Experiment:
     verb: str
@@ -59,7 +82,7 @@ class Experiment:
     target: Expr | None = None
     """The formula of `P(...)` and of `monitor`, or the numeric path quantity of `E(...)`."""
     where: Expr | None = None
-    """The formula of `E(q where ...)` and of `simulate ... where`."""
+    """The formula of `E(q where ...)`, `simulate ... where` and `infer ... where`."""
     bound: Bound | None = None
     until: Expr | None = None
     trace: Path | None = None
@@ -68,6 +91,26 @@ class Experiment:
     given: tuple[tuple[Setting, ...], ...] = ()
     """Groups are crossed with one another. A group of several comes from `zip(...)`."""
     options: Mapping[str, Option] = field(default_factory=dict)
+    searched: tuple[Searched, ...] = ()
+    """Empty where the statement leaves the names out."""
+    requirements: tuple[Requirement, ...] = ()
+    datasets: tuple[str, ...] = ()
+    """Empty where the statement leaves the names out."""
+    across: tuple[Searched, ...] | Reference = ()
+    given_results: tuple[Reference, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """A `data` declaration. Values in `given` and `steady` may hold `column` nodes."""
+
+    source: Path | Experiment
+    """A file, or the `simulate` that makes the data."""
+    given: tuple[Setting, ...] = ()
+    steady: tuple[Setting, ...] | None = None
+    per: str | None = None
+    """`row`, or the column that tells one cell from another."""
+    span: Span | None = None
 
 
 @dataclass(frozen=True, eq=False)

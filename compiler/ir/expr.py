@@ -22,7 +22,7 @@ class Expr:
     """An operator of `operators.OPERATORS` with its arguments. Build one with `make`.
 
     `varies` names what the value depends on besides a run's constants: any of "state", "time",
-    "path", "delay", "noise" and "draw". It is complete only after lowering has replaced names.
+    "path", "delay", "noise", "draw" and "column". It is complete only once names are lowered.
     """
 
     __slots__ = ("__weakref__", "_digest", "args", "op", "value", "varies")
@@ -100,7 +100,9 @@ class Expr:
 
 _interned: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
 _interning = threading.Lock()
-_VARYING = {name: frozenset([name]) for name in ("state", "time", "delay", "noise", "draw")}
+_VARYING = {
+    name: frozenset([name]) for name in ("state", "time", "delay", "noise", "draw", "column")
+}
 _VARYING |= dict.fromkeys(PATH, frozenset(["path"]))
 _FIXED: frozenset[str] = frozenset()
 

@@ -8,11 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from rxnc.compiler.diagnostics import Span
 from rxnc.compiler.ir.distributions import Distribution
 from rxnc.compiler.ir.expr import ONE, Expr
+
+if TYPE_CHECKING:
+    from rxnc.compiler.ir.experiment import Dataset
 
 ENGINES = ("ssa", "ode", "tau", "cle", "sde", "hybrid")
 
@@ -26,6 +29,8 @@ class Parameter:
     random: Distribution | None = None
     """If set, each run draws its own value and `value` is unused."""
     span: Span | None = None
+    per: str | None = None
+    """A column of the data, for each value of which the parameter has a copy."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +129,14 @@ class Constraint:
     span: Span | None = None
 
 
+@dataclass(frozen=True)
+class Observation:
+    """How a column of the data comes about. The arguments may hold `column` nodes."""
+
+    distribution: Distribution
+    span: Span | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """Treat the mappings as immutable. They keep the order of declaration."""
@@ -136,6 +149,9 @@ class Model:
     reactions: tuple[Reaction, ...] = ()
     events: tuple[Event, ...] = ()
     constraints: tuple[Constraint, ...] = ()
+    observations: Mapping[str, Observation] = field(default_factory=dict)
+    """By the name of the column, which is in no scope and so may be a species' too."""
+    datasets: Mapping[str, Dataset] = field(default_factory=dict)
     size: Expr = ONE
     engine: str | None = None
     rounds_counts: bool = False

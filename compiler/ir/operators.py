@@ -97,6 +97,7 @@ OPERATORS = {
     "neg": Operator("n", np.negative),
     "select": Operator("bnn", np.where),
     "delay": Operator("nn"),  # the first operand, the second operand ago
+    "column": Operator(""),  # value: the name of a column of the data, read in the current row
     "noise": Operator(""),  # value: the name of a Wiener process
     "draw": Operator("*"),  # a fresh sample each time; value: a `distributions.Draw`
     # Only before lowering.
