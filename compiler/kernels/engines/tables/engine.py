@@ -151,7 +151,7 @@ class RejectionMethod(Engine):
                 self._change(lane, first[lane] + len(self._names), code.constant(True))
 
     def _change(self, lane: Value, row: Value, is_real: Value) -> None:
-        """Applies a row of changes. A rejection adds zeros, since a branch would be mispredicted."""
+        """Applies a row of changes. A rejection adds zeros, as a branch would be mispredicted."""
         code, values, times = self.code, self._values.lane(lane), is_real.to_int().to_real()
 
         def add(entry: Value) -> None:
