@@ -105,10 +105,13 @@ def has_two_sides(theta: float, prior: Prior) -> bool:
 
 
 def bayes(question: Question, factor: float, prior: Prior) -> Test:
-    theta, level = question.threshold, math.log(factor)
+    """The Bayes factor passes its limit just where the other side's posterior mass gets small."""
+    theta, (a, b) = question.threshold, prior
+    betainc, odds = special().betainc, _log_odds_above(theta, a, b)
+    most_below, most_above = special().expit([-odds - math.log(factor), odds - math.log(factor)])
     return Test(
-        lambda true, false: log_bayes_factor(theta, prior, true, false) > level,
-        lambda true, false: log_bayes_factor(theta, prior, true, false) < -level,
+        lambda true, false: betainc(a + true, b + false, theta) < most_below,
+        lambda true, false: betainc(b + false, a + true, 1 - theta) < most_above,
     )
 
 

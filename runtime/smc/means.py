@@ -71,9 +71,8 @@ def bernstein_error(moments: Moments, width: float, alpha: float) -> float:
 def sequence_error(moments: Moments, width: float, alpha: float) -> float:
     """Robbins' normal mixture with Hoeffding's lemma: valid whenever the runs stop."""
     total = moments.size + _MIXTURE_RUNS
-    return (
-        width * math.sqrt(total * math.log(total / _MIXTURE_RUNS / alpha**2)) / (2 * moments.size)
-    )
+    level = math.log(total / _MIXTURE_RUNS / alpha**2)
+    return width * math.sqrt(total * level) / (2 * moments.size)
 
 
 def _exact(moments: Moments, unfinished: int, known: Range, alpha: float, is_cut: bool) -> Mean:

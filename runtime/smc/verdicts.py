@@ -19,7 +19,7 @@ Rule = Callable[[Counts, Counts], Any]
 turn false when the first counts get more favourable, or the second ones less."""
 
 _FIRST_CHUNK, _LARGEST_CHUNK = 64, 2**17
-_BLOCK = 256
+_SMALLEST_BLOCK, _LARGEST_BLOCK = 64, 2**14
 
 
 class Tally(NamedTuple):
@@ -52,9 +52,9 @@ class Chunk(NamedTuple):
     events: NDArray[np.int64]
 
     @staticmethod
-    def of(batch: Batch, column: int = 0) -> Chunk:
+    def of(batch: Batch) -> Chunk:
         finished = batch.finished
-        return Chunk(finished & (batch.values[:, column] == 1), ~finished, batch.outcomes["events"])
+        return Chunk(finished & (batch.values[:, 0] == 1), ~finished, batch.outcomes["events"])
 
     def part(self, start: int, stop: int | None = None) -> Chunk:
         return Chunk(self.true[start:stop], self.unfinished[start:stop], self.events[start:stop])
@@ -71,34 +71,37 @@ class Chunk(NamedTuple):
 _NO_RUNS = Chunk(np.empty(0, bool), np.empty(0, bool), np.empty(0, np.int64))
 
 
-def _open_blocks(rule: Rule, before: Tally, chunk: Chunk) -> NDArray[np.intp]:
+def _open_blocks(rule: Rule, before: Tally, chunk: Chunk, block: int) -> list[int]:
     """The starts of the blocks in which the rule could fire, were their runs ordered to suit it."""
     size = len(chunk.true)
-    edges = np.append(np.arange(0, size, _BLOCK), size)
+    edges = np.minimum(np.arange(0, size + block, block), size)
 
     def counts_at_edges(flags: NDArray[np.bool_], start: int) -> NDArray[np.int64]:
         sums = np.add.reduceat(flags.view(np.uint8), edges[:-1], dtype=np.uint16)
-        return np.append(start, sums).cumsum()
+        return np.concatenate(([start], sums)).cumsum()
 
     true = counts_at_edges(chunk.true, before.true)
-    not_false = counts_at_edges(chunk.true | chunk.unfinished, before.optimistic[0])
-    not_true, false = before.runs + edges - true, before.runs + edges - not_false
-    starts: NDArray[np.intp] = edges[:-1][
-        rule((true[1:], not_true[:-1]), (not_false[:-1], false[1:]))
-    ]
-    return starts
+    not_false = true + before.unfinished
+    if chunk.unfinished.any():
+        not_false += counts_at_edges(chunk.unfinished, 0)
+    runs = before.runs + edges
+    could_fire = rule((true[1:], (runs - true)[:-1]), (not_false[:-1], (runs - not_false)[1:]))
+    return list(edges[:-1][could_fire].tolist())
 
 
 def first_firing(rule: Rule, before: Tally, chunk: Chunk) -> int | None:
     """How many of the chunk's runs it takes to fire the rule. Evaluating it after every run would
-    cost more than the runs of a small model, so blocks are screened first."""
+    cost more than the runs of a small model, so blocks are screened first. They grow as the square
+    root of the runs, as the distance between a test's two boundaries does."""
+    size = min(max(math.isqrt(before.runs) // 2, _SMALLEST_BLOCK), _LARGEST_BLOCK)
     done = 0
-    for start in _open_blocks(rule, before, chunk).tolist() if len(chunk.true) > _BLOCK else [0]:
-        before, done = chunk.part(done, start).added_to(before), start
-        block = chunk.part(start, start + _BLOCK)
+    for start in _open_blocks(rule, before, chunk, size) if len(chunk.true) > size else [0]:
+        if start:
+            before, done = chunk.part(done, start).added_to(before), start
+        block = chunk.part(start, start + size)
         runs = np.arange(before.runs + 1, before.runs + len(block.true) + 1)
         true = before.true + block.true.cumsum()
-        not_false = before.optimistic[0] + (block.true | block.unfinished).cumsum()
+        not_false = true + before.unfinished + block.unfinished.cumsum()
         fires = rule((true, runs - true), (not_false, runs - not_false))
         if fires.any():
             return int(start + fires.argmax() + 1)
@@ -106,7 +109,8 @@ def first_firing(rule: Rule, before: Tally, chunk: Chunk) -> int | None:
 
 
 class Verdicts:
-    """Reads runs whose first value is a verdict. `tally` counts those read so far."""
+    """Reads runs whose first value is a verdict, either to fixed counts or by rules. `tally` counts
+    those read so far."""
 
     def __init__(self, runs: Runs) -> None:
         self.runs = runs
@@ -115,12 +119,6 @@ class Verdicts:
 
     def read_to(self, count: int) -> bool:
         """Whether that many runs came in whole, before anything stopped them."""
-        unread, self._unread = self._unread, _NO_RUNS
-        if wanted := min(count - self.tally.runs, len(unread.true)):
-            self.tally, self._unread = (
-                unread.part(0, wanted).added_to(self.tally),
-                unread.part(wanted),
-            )
         for batch in self.runs.take(count - self.runs.taken):
             self.tally = Chunk.of(batch).added_to(self.tally)
         return self.tally.runs == count and not (self.runs.stopped and self.tally.unfinished)
