@@ -120,9 +120,9 @@ def bayes(verdicts: Verdicts, error: float, alpha: float, prior: Prior) -> Estim
         missed = max(missed, also_missed)
         if missed <= alpha:
             return _bayesian(verdicts.tally, prior, (low[0], high[1]))
-        # The log of the mass outside falls no faster than in proportion to the runs.
-        growth = math.log(alpha) / math.log(missed) if missed < math.sqrt(alpha) else 2.0
-        runs = math.ceil(runs * max(growth, 1.01))
+        # The log of the mass outside is roughly in proportion to the runs. Go about half way.
+        growth = math.log(alpha) / math.log(missed) if missed < alpha**0.25 else 4.0
+        runs = math.ceil(runs * max(math.sqrt(growth), 1.01))
     return so_far(verdicts, alpha)
 
 

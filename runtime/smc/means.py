@@ -76,7 +76,7 @@ def sequence_error(moments: Moments, width: float, alpha: float) -> float:
 
 
 def _exact(moments: Moments, unfinished: int, known: Range, alpha: float, is_cut: bool) -> Mean:
-    """Unfinished runs count as the least value for the lower end, and the greatest for the upper."""
+    """Unfinished runs count as the least value at the lower end, and the greatest at the upper."""
     low, high = (moments.with_copies(end, unfinished) for end in (known.lower, known.upper))
     estimate = (low.mean + high.mean) / 2 if moments.size else math.nan
     if not low.size:

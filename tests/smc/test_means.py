@@ -1,0 +1,142 @@
+"""`estimate E`. A correct program misses a 99.99% interval once in 10,000 seeds."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import rxnc
+from rxnc.runtime.smc import means
+from rxnc.runtime.smc.samples import Columns, Samples
+from support.verdicts import ScriptedRuns
+
+MODEL = rxnc.compile("species A = 1\nparam k = 1, end = 2\nrandom u ~ uniform(0, 1)\nA -> @ k")
+SURE = {"confidence": 0.9999, "seed": 1}
+
+
+def samples_of(values, batch=10**9):
+    return Samples(ScriptedRuns(values, batch), Columns(None, 0, None, ()), 10**6)
+
+
+def covers(interval, truth):
+    return interval[0] <= truth <= interval[1]
+
+
+def test_an_unbounded_mean_has_students_interval():
+    values = np.random.default_rng(0).normal(1e9, 2, 50)
+    found = means.fixed(samples_of(values), means.Range(), 0.05, 50)
+    expected = stats.ttest_1samp(values - 1e9, 0).confidence_interval()
+    assert np.subtract(found.interval, 1e9) == pytest.approx(tuple(expected), abs=1e-6)
+    assert found.guarantee == "asymptotic"
+
+
+def test_a_bounded_mean_allows_for_values_that_were_not_seen():
+    found = means.fixed(samples_of(np.zeros(1000)), means.Range(0, 10), 0.05, 1000)
+    # With this much mass at 10, a thousand zeros still have a chance of 5%.
+    assert covers(found.interval, 10 * (1 - 0.05 ** (1 / 1000)))
+    assert found.interval[1] < 0.2
+    assert found.guarantee == "exact"
+
+
+def test_unfinished_runs_count_as_both_ends_of_the_range():
+    values = np.random.default_rng(1).uniform(2, 3, 5000)
+    values[::10] = np.nan
+    ends = [
+        means.fixed(samples_of(np.nan_to_num(values, nan=end)), means.Range(1, 5), 0.05, 5000)
+        for end in (1, 5)
+    ]
+    found = means.fixed(samples_of(values), means.Range(1, 5), 0.05, 5000)
+    assert found.interval == pytest.approx((ends[0].interval[0], ends[1].interval[1]))
+    unbounded = means.sequential(samples_of(values), means.Range(0), 0.05, 1e-9, 10**9)
+    assert (unbounded.interval, unbounded.guarantee) == ((0, math.inf), "none")
+
+
+@pytest.mark.parametrize("known", [means.Range(), means.Range(0, 1)])
+def test_an_error_is_reached_however_runs_are_batched(known):
+    values = np.random.default_rng(2).random(200_000)
+    found = [
+        means.sequential(samples_of(values, n), known, 1e-4, 0.005, 10**6) for n in (77, 10**6)
+    ]
+    assert found[0] == found[1]
+    assert 0.003 < found[0].error <= 0.005
+    assert covers(found[0].interval, 0.5)
+
+
+@pytest.mark.parametrize("known", [means.Range(), means.Range(0, 1)])
+@pytest.mark.parametrize("runs", [0, 1, 500])
+def test_an_interrupt_gives_the_interval_so_far(known, runs):
+    samples = samples_of(np.random.default_rng(3).random(runs))
+    found = means.fixed(samples, known, 1e-4, 10_000)
+    assert samples.stopped == "interrupted"
+    assert covers(found.interval, 0.5)
+    assert (found.error < 0.2) == (runs == 500)
+
+
+def test_moments_and_quantiles_of_a_uniform_value():
+    result = MODEL.estimate("E(u)", **SURE)
+    assert (result.runs, result.guarantee) == (10_000, "asymptotic")
+    assert covers(result.interval, 0.5)
+    assert result.sd == pytest.approx(12**-0.5, rel=0.02)
+    assert list(result.quantiles.values()) == pytest.approx(list(result.quantiles), abs=0.02)
+
+
+def test_a_condition_has_the_interval_of_a_probability():
+    mean, probability = (MODEL.estimate(f"{x}(F[0, 1] (A == 0))", runs=500, seed=1) for x in "EP")
+    assert (mean.interval, mean.guarantee) == (probability.interval, "exact")
+
+
+def test_a_mean_where_a_formula_holds():
+    result = MODEL.estimate("E(first[0, 2](A == 0) where F[0, 1] (A == 0))", **SURE)
+    assert covers(result.interval, 1 - 1 / (math.e - 1))
+    assert result.matching / result.runs == pytest.approx(1 - 1 / math.e, abs=0.02)
+    with pytest.raises(rxnc.ExperimentError, match="no run of 10,000"):
+        MODEL.estimate("E(first[0, 2](A == 0) where F[0, 1] (A == 5))")
+
+
+def test_first_is_bounded_by_its_window_and_says_how_often_it_never_happened():
+    result = MODEL.estimate("E(1 - first[0, end](A == 0) / end)", given={"end": [1, 2]}, **SURE)
+    assert result.guarantee == ["exact", "exact"]
+    for end, interval, (never,) in zip((1, 2), result.interval, result.never, strict=True):
+        assert covers(interval, 1 + math.expm1(-end) / end)
+        assert never / 10_000 == pytest.approx(math.exp(-end), abs=0.02)
+    assert {"lower", "sd", "q05", "never"} <= set(result.to_pandas())
+
+
+@pytest.mark.parametrize(
+    ("quantity", "ends"),
+    [
+        ("abs(first[1, 4](A == 0) - 2)", (0, 2)),
+        ("1 / first[0, 2](A == 0)", (-math.inf, math.inf)),
+        ("-3 * integral[1, 3](A == 1)", (-6, 0)),
+        ("min(max(at[1](A), -1), end)", (-1, 2)),
+        ("u * at[1](A == 0)", (-math.inf, math.inf)),
+    ],
+)
+def test_one_run_says_no_more_than_the_form_of_the_quantity(quantity, ends):
+    assert MODEL.estimate(f"E({quantity})", runs=1).interval == ends
+
+
+def test_robustness_takes_its_verdicts_from_the_formula_and_not_the_sign():
+    # Robustness is 0 where this holds and -1 where it does not.
+    result = MODEL.estimate("E(robustness(G[0, 1] (A >= 1)))", **SURE)
+    assert covers(result.probability_interval, 1 / math.e)
+    assert (result.mean_given_true, result.mean_given_false) == pytest.approx((0, -1))
+    assert result.estimate == pytest.approx(result.probability - 1)
+    assert result.distribution["value"] == [-1, 0]
+    assert result.distribution["cumulative"] == pytest.approx([1 - result.probability, 1])
+    assert MODEL.estimate("E(robustness(G[0, 1] (A > 1)))").probability == 0
+
+
+def test_values_that_are_not_finite_are_counted_and_spoil_the_mean():
+    keys = MODEL.estimate("E(ln(u - 0.1))", error=1e-6, seed=1).to_dict()
+    assert (keys["estimate"], keys["interval"], keys["guarantee"]) == (None, [None, None], "none")
+    assert keys["not_finite"] / keys["runs"] == pytest.approx(0.1, abs=0.04)
+
+
+def test_a_deterministic_batch_marks_the_rows_that_its_filter_rejects():
+    model = rxnc.compile("param k = 1\nvar x = 1\nx' = -k * x")
+    result = model.estimate("E(at[1](x) where F[0, 1] (x < 0.5))", given={"k": [0.1, 1, 2]})
+    assert result.estimate[0] is None
+    assert result.estimate[1:] == pytest.approx([math.exp(-1), math.exp(-2)], rel=1e-4)
+    assert (list(result.failures), result.guarantee[1]) == ([0], "deterministic")
