@@ -66,7 +66,7 @@ class _Printer:
         if model.size is not ONE or model.rounds_counts:
             rounding = " with round_counts = true" if model.rounds_counts else ""
             yield f"size {self.spell(model.size)}{rounding}"
-        if model.default_record:
+        if model.default_record and model.default_record != tuple(model.states):
             yield "record " + f",{GAP}".join(map(format_name, model.default_record))
 
     def declaration(self, keyword: str, name: str, right: str) -> list[str]:
@@ -96,13 +96,13 @@ class _Printer:
 
     def lets(self) -> Iterator[list[str]]:
         for name, let in self.model.lets.items():
-            yield self.declaration("let", name, f"= {self.spell(let.value)}")
+            yield self.declaration("let", name, f"={GAP}{self.spell(let.value)}")
 
     def reactions(self) -> Iterator[list[str]]:
         for forward, *backward in _paired(self.model.reactions):
             arrow = "<->" if backward or forward.is_net else "->"
             sides = [self.side(forward.reactants), arrow, self.side(forward.products)]
-            rate = "@ " + f",{GAP}".join(map(self.rate, [forward, *backward]))
+            rate = f"@{GAP}" + f",{GAP}".join(map(self.rate, [forward, *backward]))
             rate += f" after {self.spell(forward.delay)}" if forward.delay else ""
             rate += " with fast = true" if forward.is_fast else ""
             yield [_label(forward.label), " ".join(filter(None, sides)), rate]
@@ -127,7 +127,7 @@ class _Printer:
     def equations(self) -> Iterator[list[str]]:
         for name, state in self.model.states.items():
             if state.equation is not None:
-                yield [f"{format_name(name)}'", f"= {self.spell(state.equation)}"]
+                yield [f"{format_name(name)}'", f"={GAP}{self.spell(state.equation)}"]
         for rule in self.model.constraints:
             sides = rule.residual.args if rule.residual.op == "sub" else (rule.residual, ZERO)
             left, right = (self.spell(side, Level.SUM) for side in sides)
@@ -206,9 +206,10 @@ def _aligned(table: Iterable[list[str]]) -> list[str]:
 
 
 def _wrapped(statement: str) -> str:
-    """Broken where the brackets are shallowest, among the gaps that leave a line half full."""
+    """Broken where the brackets are shallowest, among the gaps that waste no line."""
     pieces = statement.split(GAP)
     depths = list(itertools.accumulate(piece.count("(") - piece.count(")") for piece in pieces))
+    ends = list(itertools.accumulate(len(piece) + 1 for piece in pieces))
     lines: list[str] = []
     start = 0
     while start < len(pieces):
@@ -218,8 +219,9 @@ def _wrapped(statement: str) -> str:
             length += len(pieces[index]) + 1
             if length > _WIDTH and best is not None:
                 break
-            is_last, is_short = index == len(pieces) - 1, length < _WIDTH // 2
-            cost = (not is_last, is_short, depths[index], pieces[index].endswith(("*", "/")))
+            rest = ends[-1] - ends[index]
+            wastes = length < _WIDTH // 2 and len(_INDENT) + rest > _WIDTH
+            cost = (rest > 0, wastes, depths[index], pieces[index].endswith(("*", "/")))
             best = min(best, (cost, -index)) if best else (cost, -index)
         assert best is not None
         end = 1 - best[1]
