@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import llvmlite
 
 from rxnc.compiler import cache
-from rxnc.compiler.codegen.target import Target, host
+from rxnc.compiler.codegen.target import CUDA, Target, host
 from rxnc.compiler.kernels.request import Request
 from rxnc.runtime.abi import KernelImage, Manifest
 
@@ -22,6 +23,18 @@ def compile_module(request: Request, target: Target) -> tuple[Module, Manifest]:
 
     code, manifest = write_kernel(request, target)
     return Module(code, target), manifest
+
+
+def ptx(requests: Sequence[Request]) -> str:
+    """One module, with the entry points `launch_1`, `launch_2` and so on."""
+    from rxnc.compiler.codegen.gpu import add_launcher
+    from rxnc.compiler.codegen.machine import Module
+    from rxnc.compiler.kernels.driver import write_kernel
+
+    codes = [write_kernel(request, CUDA)[0] for request in requests]
+    for number, code in enumerate(codes, start=1):
+        add_launcher(code, f"launch_{number}")
+    return Module(codes[0], CUDA, *codes[1:]).assembly()
 
 
 def provide(request: Request) -> KernelImage:

@@ -72,7 +72,8 @@ class Call(ctypes.Structure):
         ("stream", ctypes.c_int64),
         ("first_run", ctypes.c_int64),
         ("runs", ctypes.c_int64),
-        # One int64, at first 0: how many runs are claimed. A thread claims `grain` at a time.
+        # Two int64, at first 0: how many runs are claimed, and how many have ended otherwise than
+        # FINISHED. A thread claims `grain` runs at a time.
         ("cursor", ctypes.c_void_p),
         ("grain", ctypes.c_int64),
         # Blocks of steps that one `advance` may take before it yields.

@@ -14,7 +14,7 @@ from rxnc.runtime.loading import load_function
 
 Reals = NDArray[np.float64]
 _ALIGNMENT_WORDS = 8
-_NO_BYTES = ctypes.c_char * 0
+_NO_BYTES, _CURSOR = ctypes.c_char * 0, ctypes.c_int64 * 2
 
 
 class KernelProvider(Protocol):
@@ -56,6 +56,8 @@ class Batch(NamedTuple):
     outcomes: NDArray[Any]
     values: Reals
     samples: Reals
+    is_clean: bool = False
+    """Whether all are known to have finished, which saves looking."""
 
     @property
     def size(self) -> int:
@@ -66,15 +68,19 @@ class Batch(NamedTuple):
         return self.have(Status.FINISHED)
 
     def have(self, status: Status) -> NDArray[np.bool_]:
+        if self.is_clean:
+            return np.full(self.size, status is Status.FINISHED)
         return np.asarray(self.outcomes["status"] == status.value)
 
     def tally(self, status: Status) -> int:
-        if len(self.outcomes) == 1:  # NumPy's overhead would show in a lone, short run
-            return int(self.outcomes.item()[0] == status)
+        if self.is_clean:
+            return self.size * (status is Status.FINISHED)
         return int(np.count_nonzero(self.have(status)))
 
     def head(self, size: int) -> Batch:
-        return Batch(self.first, self.outcomes[:size], self.values[:size], self.samples[:size])
+        return Batch(
+            self.first, self.outcomes[:size], self.values[:size], self.samples[:size], self.is_clean
+        )
 
 
 def _address(array: NDArray[Any]) -> int:
@@ -109,14 +115,15 @@ class Job:
             np.empty((runs, manifest.values)),
             np.empty((runs, times.size, manifest.recorded)),
         )
-        self._cursor = ctypes.c_int64()
+        self.cursor = _CURSOR()
+        """How many runs are claimed, and how many of them have ended without finishing."""
         self._fields = {
             "version": VERSION,
             "seed": task.seed,
             "stream": task.stream,
             "first_run": first,
             "runs": runs,
-            "cursor": ctypes.addressof(self._cursor),
+            "cursor": ctypes.addressof(self.cursor),
             "grain": grain,
             "max_steps": task.max_steps,
             "capacity": self.capacity,
@@ -136,7 +143,7 @@ class Job:
 
     @property
     def is_all_claimed(self) -> bool:
-        return self._cursor.value >= self.batch.size
+        return bool(self.cursor[0] >= self.batch.size)
 
 
 class Worker:

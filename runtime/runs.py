@@ -18,7 +18,7 @@ from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Batch, Job, Kernel, Task
 
 MAX_BUFFER_WORDS = 2**24
-_MAX_BATCH_RUNS = 2**17
+_MAX_BATCH_RUNS = 2**16
 _MAX_BATCH_SAMPLES = 2**21
 _MAX_GRAIN = 32
 # An exploding model would take every run to the default step limit. After this many have, and if
@@ -88,10 +88,9 @@ class Runs:
         while True:
             job = Job(self.kernel, self.task, self.taken, runs, grain)
             batch = job.batch
-            executor.run(job, partial(self._should_stop, batch))
-            if batch.tally(Status.FINISHED) == runs:
-                self.stopped = self.control.stop_reason
-                return batch
+            executor.run(job, partial(self._should_stop, job))
+            if not job.cursor[1] and not self.control.stop_reason:
+                return batch._replace(is_clean=True)
             last = self._last_useful(batch)
             if last is None:
                 self.stopped = self.control.stop_reason
@@ -113,8 +112,6 @@ class Runs:
     def _last_useful(self, batch: Batch) -> int | None:
         """The first run that ends the batch, if all runs before it have ended."""
         status = batch.outcomes["status"].copy()
-        if status.max() <= Status.FINISHED:
-            return None
         ends = status == int(Status.NEEDS_MEMORY)
         if not self.keeps_failures:
             ends |= status == int(Status.FAILED)
@@ -127,8 +124,11 @@ class Runs:
         is_decided = status[: last + 1].min() >= Status.FINISHED or self.control.stop_reason
         return last if ends[last] and is_decided else None
 
-    def _should_stop(self, batch: Batch) -> bool:
+    def _should_stop(self, job: Job) -> bool:
+        claimed, troubled = job.cursor
         if self.control.on_progress:
-            done = int((batch.outcomes["status"] >= int(Status.FINISHED)).sum())
-            self.control.on_progress(batch.first + done, self.expected)
-        return bool(self.control.stop_reason) or self._last_useful(batch) is not None
+            done = max(min(claimed, job.batch.size) - self._lanes, 0)
+            self.control.on_progress(self.taken + done, self.expected)
+        if self.control.stop_reason:
+            return True
+        return bool(troubled) and self._last_useful(job.batch) is not None

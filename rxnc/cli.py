@@ -163,6 +163,7 @@ def _all_true(verdict: object) -> bool:
 @click.option("--ir", "view", flag_value="ir", help="What each kernel is made from.")
 @click.option("--llvm", "view", flag_value="llvm", help="Each kernel's optimised LLVM IR.")
 @click.option("--asm", "view", flag_value="asm", help="Each kernel's assembly for this processor.")
+@click.option("--ptx", "view", flag_value="ptx", help="Each kernel's PTX, for an NVIDIA GPU.")
 def show(file: Path, statements: Sequence[str], view: str | None) -> None:
     """Check FILE and print what it means.
 

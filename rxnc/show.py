@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from rxnc.api import Model
 from rxnc.compiler.codegen.target import host
@@ -13,9 +14,10 @@ from rxnc.compiler.ir.expr import ONE, ZERO, Expr, fold, make, symbol
 from rxnc.compiler.ir.lowering import Lowering
 from rxnc.compiler.ir.system import accumulate
 from rxnc.compiler.kernels.request import Request
-from rxnc.compiler.provider import compile_module
+from rxnc.compiler.provider import compile_module, ptx
 from rxnc.compiler.syntax.printer import format_expr, format_model
 from rxnc.execution import Located
+from rxnc.planning import Plan
 from rxnc.variants import Variants
 
 
@@ -90,17 +92,27 @@ def _ir(request: Request, lower: Lowering) -> str:
     return "\n".join(lines + [f"record {show(value)}" for value in request.recorded])
 
 
-def _kernels(render: Callable[[Request, Lowering], str], comment: str, model: Model) -> str:
-    def sections() -> Iterator[str]:
-        for plan in model.plans(model.program.experiments):
-            with Located(plan.experiment.span):
-                for query in plan.queries:
-                    yield f"{comment} {plan.statement}"
-                    yield render(plan.variant.request(query)[0], plan.variant.lower) + "\n"
-
-    if not model.program.experiments:
+def _requests(model: Model) -> list[tuple[Plan[Any], Request]]:
+    plans = model.plans(model.program.experiments)
+    found = [(plan, plan.variant.request(query)[0]) for plan in plans for query in plan.queries]
+    if not found:
         raise error("kernels are made for experiments", hint='add one: -e "simulate until 10"')
-    return "\n".join(sections())
+    return found
+
+
+def _kernels(render: Callable[[Request, Lowering], str], comment: str, model: Model) -> str:
+    sections = []
+    for plan, request in _requests(model):
+        with Located(plan.experiment.span):
+            sections.append(f"{comment} {plan.statement}\n{render(request, plan.variant.lower)}\n")
+    return "\n".join(sections)
+
+
+def _ptx(model: Model) -> str:
+    plans, requests = zip(*_requests(model), strict=True)
+    # ptxas reads only ASCII, comments included.
+    index = [f"// launch_{i}: {plan.statement!a}" for i, plan in enumerate(plans, start=1)]
+    return "\n".join([*index, ptx(requests)])
 
 
 VIEWS: dict[str, Callable[[Model], str]] = {
@@ -109,4 +121,5 @@ VIEWS: dict[str, Callable[[Model], str]] = {
     "ir": partial(_kernels, _ir, "#"),
     "llvm": partial(_kernels, lambda request, _: compile_module(request, host())[0].llvm(), ";"),
     "asm": partial(_kernels, lambda request, _: compile_module(request, host())[0].assembly(), "#"),
+    "ptx": _ptx,
 }

@@ -24,13 +24,19 @@ def _machine(target: Target) -> Any:
 
 
 class Module:
-    """A verified, optimised module."""
+    """A verified, optimised module, of one kernel or of several with distinct entry points."""
 
-    def __init__(self, code: Code, target: Target) -> None:
-        self._machine = _machine(target)
-        code.module.triple = target.triple
-        code.module.data_layout = str(self._machine.target_data)
-        self._module = llvm.parse_assembly(str(code.module), llvm.create_context())
+    def __init__(self, code: Code, target: Target, *others: Code) -> None:
+        self._machine, context = _machine(target), llvm.create_context()
+
+        def parse(code: Code) -> Any:
+            code.module.triple = target.triple
+            code.module.data_layout = str(self._machine.target_data)
+            return llvm.parse_assembly(str(code.module), context)
+
+        self._module = parse(code)
+        for other in others:
+            self._module.link_in(parse(other))
         self._module.verify()
         # Kernels are vectorised and unrolled as written; LLVM's own attempts only cost time.
         tuning = llvm.create_pipeline_tuning_options(speed_level=2)

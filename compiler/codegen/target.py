@@ -25,6 +25,10 @@ class Target(NamedTuple):
     features: str
 
     @property
+    def is_gpu(self) -> bool:
+        return self.triple.startswith("nvptx")
+
+    @property
     def vector_lanes(self) -> int:
         """Reals in one vector register."""
         return 8 if self._has("avx512f") else 4 if self._has("avx2") else 2
@@ -35,6 +39,10 @@ class Target(NamedTuple):
 
     def _has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
+
+
+# The driver compiles PTX for Turing onwards to whatever card it finds.
+CUDA = Target("nvptx64-nvidia-cuda", "sm_75", "+ptx70")
 
 
 def host() -> Target:

@@ -20,7 +20,7 @@ from rxnc.runtime.abi import ENTRY, VERSION, Manifest, Progress
 def write_kernel(request: Request, target: Target) -> tuple[Code, Manifest]:
     engines = importlib.import_module(f"rxnc.compiler.kernels.engines.{request.system.engine}")
     choice: Choice = engines.choose(request, target.vector_lanes)
-    lanes = request.choice("lanes", choice.lanes)
+    lanes = 1 if target.is_gpu else request.choice("lanes", choice.lanes)
     code = Code(ENTRY, pointers=2, lanes=lanes, wide_masks=not target.has_mask_registers)
     driver = _Driver(Run(code, choice.request or request, choice.system or request.system), choice)
     driver.write()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rxnc.compiler.codegen import random
-from rxnc.compiler.codegen.lanes import INT, Value, minimum, select
+from rxnc.compiler.codegen.lanes import INT, Value, count_ones, minimum, select
 from rxnc.compiler.kernels.run import OUTCOME_FIELDS, Run
 from rxnc.runtime.abi import Status
 
@@ -76,4 +76,6 @@ def retire(run: Run, over_limit: Value, values: Sequence[Value]) -> None:
         reported = run.argument_array("outcomes", INT) + index * len(OUTCOME_FIELDS)
         for field in reversed(range(len(OUTCOME_FIELDS))):
             reported[field] = outcome.lane(lane)[field]
+    with code.when(troubled := lanes & (failed | over_limit), rare=True):
+        run.argument_array("cursor", INT).fetch_add(1, count_ones(troubled.lane_bits()))
     run.occupied.set(run.active.value)

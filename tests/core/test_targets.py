@@ -1,0 +1,47 @@
+"""The kernels of every engine compile for processors other than this one."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+import rxnc
+from rxnc.compiler.codegen.target import Target
+from rxnc.compiler.provider import compile_module
+from rxnc.show import VIEWS
+
+REACTIONS = (
+    "species A = 50, B = 0\nparam n = 2.5\nA -> B @ 1\n-> A @ law(9 / (1 + B^n) + exp(-B))\n"
+)
+MODELS = {
+    "ssa": REACTIONS,
+    "ode": REACTIONS + "var x = 1\nx' = sin(time) - ln(1 + x^2)",
+}
+QUESTIONS = "\nsimulate until 5 with engine = {0}\nestimate P(F[0, 5] (B > 9)) with engine = {0}"
+each_engine = pytest.mark.parametrize("engine", MODELS)
+
+
+@each_engine
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="needs NVIDIA's ptxas")
+def test_ptx_assembles_with_no_host_calls_and_no_spills(engine, tmp_path):
+    text = VIEWS["ptx"](rxnc.compile(MODELS[engine] + QUESTIONS.format(engine)))
+    assert ".extern" not in text
+    (tmp_path / "kernels.ptx").write_text(text)
+    command = ["ptxas", "-v", "-arch=sm_90", "kernels.ptx"]
+    report = subprocess.run(
+        command, cwd=tmp_path, capture_output=True, text=True, check=True
+    ).stderr
+    assert report.count("Compiling entry function") == 2
+    assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}
+
+
+@each_engine
+def test_arm_code_calls_no_maths_library(engine):
+    model = rxnc.compile(MODELS[engine] + QUESTIONS.format(engine))
+    plan = model.plans(model.program.experiments)[-1]
+    request, _ = plan.variant.request(plan.queries[0])
+    text = compile_module(request, Target("aarch64-unknown-linux-gnu", "generic", ""))[0].assembly()
+    called = set(re.findall(r"\bbl\s+(\S+)", text))
+    assert "fmla" in text
+    assert called - set(re.findall(r"^(\S+):", text, re.MULTILINE)) <= {"memcpy", "memset"}
