@@ -21,24 +21,28 @@ class Controller:
         self.h = run.variable()
         self._exponent = -0.5 / order
         self._last_ideal, self._stalls = run.variable(), run.variable()
-        self._was_rejected = run.variable(MASK)
+        self.was_rejected = run.variable(MASK)
 
     def begin(self, lanes: Value, h: Value) -> None:
         self.h.set(h, lanes)
         self._last_ideal.set(0.0, lanes)
         self._stalls.set(0.0, lanes)
-        self._was_rejected.set(False, lanes)
+        self.was_rejected.set(False, lanes)
 
     def update(self, lanes: Value, accepted: Value, h: Value, squared_error: Value) -> None:
         factor = _SAFETY * rough_exp2(rough_log2(squared_error) * self._exponent)
         ideal = h * minimum(maximum(factor, _MOST_SHRINKING), _MOST_GROWTH)
         trend = maximum(minimum(ideal / self._last_ideal.value, 1.0), _LEAST_TREND)
-        onward = select(self._was_rejected.value, minimum(ideal, h), ideal) * trend
+        onward = select(self.was_rejected.value, minimum(ideal, h), ideal) * trend
         # A step that a limit cut short says little about the one that was wished for.
         is_short = accepted & (h < 0.5 * self.h.value) & (factor > 1.0)
         self.h.set(select(accepted, onward, ideal), lanes & ~is_short)
         self._last_ideal.set(ideal, accepted & ~is_short)
-        self._was_rejected.set(~accepted, lanes)
+        self.was_rejected.set(~accepted, lanes)
+
+    @property
+    def has_stalled(self) -> Value:
+        return self._stalls.value > 0.0
 
     def has_collapsed(self, lanes: Value, time: Value) -> Value:
         """A few steps may be too short for time to show, as after a dose late in a long run."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rxnc.compiler.codegen.lanes import Value, fma
+from rxnc.compiler.codegen.lanes import Value, fma, select
 from rxnc.compiler.kernels.ode.step import Step
 from rxnc.compiler.kernels.ode.tableaus import RungeKutta
 from rxnc.compiler.kernels.ode.vectors import combine, each
@@ -15,9 +15,10 @@ class ExplicitStepper:
         self.slopes = [step.slope, *inner, step.trial_slope]
         self._stage = step.run.array(step.size)
 
-    def attempt(self, time: Value, h: Value) -> tuple[Value, Value]:
-        """Writes every lane. Gives the squares of the error, in tolerances, and of `h` times the
-        fastest rate that the step met."""
+    def attempt(self, time: Value, h: Value, lanes: Value) -> tuple[Value, Value]:
+        """Gives the squares of the error, in tolerances, and of `h` times the fastest rate that
+        the step met. It spoils the results of other lanes."""
+        h = select(lanes, h, 0.0)
         step, tableau, code = self.step, self.tableau, time.code
         for stage, row in enumerate(tableau.rows, 1):
             point = step.trial if row is tableau.rows[-1] else self._stage
@@ -30,6 +31,7 @@ class ExplicitStepper:
             k, trial = [slope[i] for slope in self.slopes], step.trial[i]
             weight = step.weight(i, trial)
             terms = combine(tableau.error, k) * h, (k[-1] - k[-2]) * h, trial - self._stage[i]
+            step.error[i] = terms[0]
             for total, term in zip(sums, terms, strict=True):
                 scaled = term * weight
                 total.set(fma(scaled, scaled, total.value))

@@ -10,6 +10,8 @@ from rxnc.compiler.codegen.memory import Array
 from rxnc.compiler.ir.calculus import gradients
 from rxnc.compiler.ir.expr import ZERO, Expr, postorder
 from rxnc.compiler.kernels.ode.elimination import Entry
+from rxnc.compiler.kernels.ode.structure import gather_constants, self_renewing, under_roots
+from rxnc.compiler.kernels.ode.tolerance import Tolerance
 from rxnc.compiler.kernels.point import Point
 from rxnc.compiler.kernels.run import Run
 
@@ -24,7 +26,11 @@ class Field:
         self.run, self.size = run, len(slopes)
         self.components = list(slopes)
         self.positions = {index: i for i, index in enumerate(slopes)}
-        self.slopes = tuple(slopes.values())
+        self.slopes = gather_constants(slopes.values())
+        self.names = [run.system.components[index].name for index in slopes]
+        renewing = self_renewing(slopes)
+        self.tolerance = Tolerance(run, [index in renewing for index in slopes])
+        self._guarded = under_roots(self.slopes)
         self.is_autonomous = all(slope.varies <= {"state"} for slope in self.slopes)
         self.work = sum(1 for _ in postorder(self.slopes, lambda node: bool(node.varies)))
         """Roughly, the operations in one evaluation."""
@@ -32,7 +38,7 @@ class Field:
     @cached_property
     def jacobian(self) -> dict[Entry, Expr]:
         """The partial derivatives that are not always 0. A delayed value counts as given."""
-        rows = gradients(list(self.slopes), lambda node: node.op == "delay" or self._moves(node))
+        rows = gradients(self.slopes, lambda node: node.op == "delay" or self._moves(node))
         return {
             (i, self.positions[leaf.value]): partial
             for i, row in enumerate(rows)
@@ -57,8 +63,10 @@ class Field:
     def _store(self, exprs: Sequence[Expr], time: Value, y: Array, out: Array) -> None:
         def component(index: Operand) -> Value:
             assert isinstance(index, int)
-            moves = index in self.positions
-            return y[self.positions[index]] if moves else self.run.engine.state[index]
+            if index not in self.positions:
+                return self.run.engine.state[index]
+            i = self.positions[index]
+            return self.tolerance.not_below_zero(i, y[i]) if index in self._guarded else y[i]
 
         point = Point(self.run, time, component)
         for i, expr in enumerate(exprs):

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
-from rxnc.compiler.codegen.lanes import Value, fma, maximum, minimum, select
+from rxnc.compiler.codegen.lanes import Operand, Value, fma, maximum, minimum, select
 from rxnc.compiler.kernels.ode.control import Controller, Switch
 from rxnc.compiler.kernels.ode.explicit import ExplicitStepper
 from rxnc.compiler.kernels.ode.field import Field
 from rxnc.compiler.kernels.ode.rosenbrock import RosenbrockStepper
 from rxnc.compiler.kernels.ode.step import Step
 from rxnc.compiler.kernels.ode.tableaus import RODAS5P, TSITOURAS
-from rxnc.compiler.kernels.ode.vectors import each
+from rxnc.compiler.kernels.ode.vectors import each, last_greatest
 
 _NOT_FINITE = (
     "the derivative of `{culprit}` is infinite or not a number at time {time}; look for a "
@@ -32,14 +33,17 @@ class Attempt(NamedTuple):
     end: Value
     width: Value
     """Never 0. It exceeds the gap to `end` only if time is too coarse to show the step."""
+    squared_stiffness: Value
+    """The width times the fastest rate of the system, squared."""
 
 
 class Integrator:
-    """Fill `step.y` and call `begin`; then `attempt` and `accept` in turn."""
+    """Call `start` and `begin`, and then `attempt` and `accept` in turn."""
 
     def __init__(self, field: Field, most_unrolled: int) -> None:
         run = self.run = field.run
         self.code, self.field, self.step = run.code, field, Step(field)
+        self.tolerance = field.tolerance
         self._explicit = ExplicitStepper(self.step, TSITOURAS)
         self._stiff = RosenbrockStepper(self.step, RODAS5P, most_unrolled)
         plan = self._stiff.plan
@@ -51,20 +55,27 @@ class Integrator:
 
     def start(self, lanes: Value) -> None:
         """New runs begin, which forget all that the lanes' last ones learnt."""
-        self.step.start(lanes)
+        self.tolerance.start(lanes)
         self._switch.start(lanes)
 
-    def begin(self, lanes: Value, time: Value, limit: Value) -> None:
-        """`step.y` is new in these lanes."""
-        code, step = self.code, self.step
-        step.rescale(lanes)
+    def begin(
+        self, lanes: Value, time: Value, limit: Value, values: Callable[[Operand], Value]
+    ) -> None:
+        """Starts afresh from the given value of each of the field's components."""
+        code, step, peak = self.code, self.step, self.tolerance.peak
+        for i in each(code, step.size):
+            value = values(i)
+            # What an event has set anew may be on quite another scale.
+            is_new = (abs(value) < abs(step.y[i]) * 1e-3) & (value != 0.0)
+            peak.set(i, maximum(abs(value), select(is_new, 0.0, peak[i])), lanes)
+            step.y.set(i, value, lanes)
+        self.tolerance.begin(lanes)
         self.field.evaluate(time, step.y, step.trial_slope)
         fastest = code.variable(0.0)
         for i in each(code, step.size):
             slope = step.trial_slope[i]
             step.slope.set(i, slope, lanes)
-            size = maximum(abs(step.y[i]), step.peak[i])
-            fastest.set(maximum(select(size > 0.0, abs(slope) / size, 0.0), fastest.value))
+            fastest.set(maximum(abs(slope) / peak[i], fastest.value), peak[i] > 0.0)
         span = select(limit < math.inf, limit, 1.0)
         h = minimum(_FIRST_CHANGE / fastest.value, span * _FIRST_SHARE)
         self._control.begin(lanes, maximum(h, 1e-100))
@@ -82,43 +93,48 @@ class Integrator:
         end = minimum(time + wish, limit)
         h = select(end > time, end - time, minimum(wish, limit - time))
 
+        is_stiff = lanes & self._switch.is_stiff.value & (h > 0.0)
         error, stiffness = code.variable(0.0), code.variable(0.0)
-        is_stiff = lanes & self._switch.is_stiff.value
-        with code.when(lanes & ~is_stiff):
-            for variable, value in zip(
-                (error, stiffness), self._explicit.attempt(time, h), strict=True
-            ):
-                variable.set(value)
-        with code.when(is_stiff):
-            results = self._stiff.attempt(time, h, is_stiff)
-            for variable, value in zip((error, stiffness), results, strict=True):
-                variable.set(value, is_stiff)
+        for stepper, users in (self._explicit, lanes & ~is_stiff), (self._stiff, is_stiff):
+            with code.when(users):
+                results = stepper.attempt(time, h, users)
+                error.set(results[0], users)
+                stiffness.set(results[1], users)
         accepted = lanes & (error.value <= 1.0)
+        struggling = lanes & ~accepted & (control.was_rejected.value | control.has_stalled)
+        self.tolerance.tighten(accepted)
+        with code.when(struggling, rare=True):
+            self.tolerance.relax(struggling, control.has_stalled, self.step.y, self.step.error)
         self._switch.update(lanes, accepted, stiffness.value)
         control.update(lanes, accepted, minimum(h, wish), error.value)
-        collapsed = lanes & control.has_collapsed(lanes, time) & (end < limit)
+        collapsed = lanes & control.has_collapsed(lanes, time)
         with code.when(collapsed, rare=True):
             self._fail(collapsed, time)
-        return Attempt(accepted & ~collapsed, end, select(h > 0.0, h, 1.0))
+        return Attempt(accepted & ~collapsed, end, select(h > 0.0, h, 1.0), stiffness.value)
+
+    def accept(self, lanes: Value, store: Callable[[Operand, Value], None]) -> None:
+        """Moves to `step.trial`, and hands each component of every lane to `store`."""
+        step, peak = self.step, self.tolerance.peak
+        for i in each(self.code, step.size):
+            y = select(lanes, step.trial[i], step.y[i])
+            step.y[i], peak[i] = y, maximum(abs(y), peak[i])
+            step.slope.set(i, step.trial_slope[i], lanes)
+            store(i, y)
 
     def _fail(self, lanes: Value, time: Value) -> None:
-        code, step = self.code, self.step
+        code, step, names = self.code, self.step, self.field.names
         # A hair further on, only the derivatives that are at fault themselves are not finite.
-        hair = maximum(time * 1e-9, 1e-100)
+        hair, probe = maximum(time * 1e-9, 1e-100), self._stiff.stages[0]
         with code.range(step.size) as i:
-            step.trial.set(i, step.y[i], lanes)
-            step.trial.set(
-                i, fma(step.slope[i], hair, step.y[i]), lanes & (abs(step.slope[i]) < math.inf)
-            )
-        probe = self._stiff.stages[0]
+            slope = select(abs(step.slope[i]) < math.inf, step.slope[i], 0.0)
+            step.trial.set(i, fma(slope, hair, step.y[i]), lanes)
         self.field.evaluate(time + hair, step.trial, probe)
-        worst, culprit = code.variable(-1.0), code.variable(0)
-        with code.range(step.size) as i:
-            rate = minimum(abs(step.slope[i]) * step.weight(i, step.y[i]), 1e300)
-            is_finite = (abs(probe[i]) < math.inf) | (abs(step.y[i]) > 1e20)
-            rate = select(is_finite, rate, math.inf)
-            culprit.set(i, rate > worst.value)
-            worst.set(maximum(rate, worst.value))
-        names = [self.run.system.components[index].name for index in self.field.components]
-        self.run.fail(lanes & (worst.value == math.inf), _NOT_FINITE, names, culprit.value)
-        self.run.fail(lanes, _COLLAPSE, names, culprit.value)
+
+        def blame(i: Value) -> Value:
+            pace = minimum(abs(step.slope[i]) * step.weight(i, step.y[i]), 1e300)
+            is_finite = (abs(probe[i]) < math.inf) | (abs(step.y[i]) > 1e50)
+            return select(is_finite, pace, math.inf)
+
+        culprit, worst = last_greatest(code, step.size, blame)
+        self.run.fail(lanes & (worst == math.inf), _NOT_FINITE, names, culprit)
+        self.run.fail(lanes, _COLLAPSE, names, culprit)

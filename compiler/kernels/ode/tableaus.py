@@ -58,7 +58,7 @@ class Rosenbrock:
     """Like `coupling`, for each stage after the first."""
     coupling: tuple[Row, ...]
     dense: tuple[Row, Row, Row]
-    """The weights of a, b and c in the path's departure from its chord, u (1 - u) (a + b u + c u²)."""
+    """Weights of a, b and c in the path's gap from its chord, u (1 - u) (a + b u + c u²)."""
 
     def __post_init__(self) -> None:
         # For y' = 1 and h = 1, each stage's k is its drift and its point is its node.

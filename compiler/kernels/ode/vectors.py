@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rxnc.compiler.codegen.code import Code
-from rxnc.compiler.codegen.lanes import INT, Operand, Value, fma
+from rxnc.compiler.codegen.lanes import INT, Operand, Value, fma, maximum
 
 MAX_UNROLLED = 3
 
@@ -35,3 +35,13 @@ def combine(weights: Iterable[float], terms: Iterable[Value], start: Value | Non
             start = term * weight if start is None else fma(term, weight, start)
     assert start is not None
     return start
+
+
+def last_greatest(code: Code, size: int, score: Callable[[Value], Value]) -> tuple[Value, Value]:
+    """The index with the greatest score, which is not negative, and that score."""
+    index, greatest = code.variable(0), code.variable(0.0)
+    with code.range(size) as i:
+        value = score(i)
+        index.set(i, value >= greatest.value)
+        greatest.set(maximum(value, greatest.value))
+    return index.value, greatest.value

@@ -1,0 +1,123 @@
+"""An integrator as an engine: its steps become segments of the run's path."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+
+from rxnc.compiler.codegen.lanes import MASK, Operand, Value, maximum, select
+from rxnc.compiler.ir.expr import ZERO
+from rxnc.compiler.kernels.contracts import Engine, Segment
+from rxnc.compiler.kernels.ode.field import Field
+from rxnc.compiler.kernels.ode.integrator import Attempt, Integrator
+from rxnc.compiler.kernels.ode.step import DEGREE
+from rxnc.compiler.kernels.ode.structure import under_roots
+from rxnc.compiler.kernels.ode.vectors import each, look_up
+from rxnc.compiler.kernels.point import Point
+from rxnc.compiler.kernels.run import Run
+from rxnc.compiler.kernels.state import State
+
+_MOST_UNROLLED = 200
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _GuardedSegment(Segment):
+    guard: Callable[[Operand, Value], Value]
+
+    def at(self, time: Value) -> Point:
+        plain = super().at(time).component
+        return Point(self.run, time, lambda index: self.guard(index, plain(index)))
+
+
+class OdeEngine(Engine):
+    is_random = False
+    block = 8
+    max_steps = 10**7
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.state = State(run, in_registers=False)
+        slopes = {i: slope for i, slope in enumerate(self.system.drift()) if slope is not ZERO}
+        self.field = Field(run, slopes)
+        self.integrator = Integrator(self.field, _MOST_UNROLLED)
+        self.step, self._stale = self.integrator.step, run.variable(MASK)
+        watched = [*self.system.expressions(), *run.request.values, *run.request.recorded]
+        self._guarded = under_roots(watched) & slopes.keys()
+
+    def start(self, lanes: Value) -> None:
+        self.integrator.start(lanes)
+        self.restart(lanes)
+
+    def restart(self, lanes: Value) -> None:
+        self._stale.set(self._stale.value | lanes)
+
+    def propose(self, lanes: Value, limit: Value) -> Segment:
+        time, attempt = self.run.time.value, self.attempt(lanes, limit)
+        self._end = attempt.end
+        return _GuardedSegment(
+            self.run,
+            attempt.accepted,
+            time,
+            attempt.end,
+            self._dense,
+            DEGREE,
+            time,
+            attempt.width,
+            guard=self._guard,
+        )
+
+    def attempt(self, lanes: Value, limit: Value) -> Attempt:
+        time, stale = self.run.time.value, lanes & self._stale.value
+        with self.code.when(stale):
+            self.integrator.begin(stale, time, limit, lambda i: self.state[self._index(i)])
+            self._stale.set(self._stale.value & ~stale)
+        return self.integrator.attempt(lanes, time, limit)
+
+    def commit(self, segment: Segment) -> None:
+        code, step, live = self.code, self.step, segment.live
+        is_cut = live & (segment.end < self._end)
+        if self.system.actions:
+            with code.when(is_cut):
+                point = segment.at(segment.end)
+                for i in each(code, step.size):
+                    step.trial.set(i, point.component(self._index(i)), is_cut)
+                self.restart(is_cut)
+
+        def store(i: Operand, y: Value) -> None:
+            index = self._index(i)
+            self.state.set(index, self._guard(index, y), live)
+
+        self.integrator.accept(live, store)
+
+    def _index(self, position: Operand) -> Operand:
+        return look_up(self.code, self.field.components, position)
+
+    def _position(self, index: Operand, among: Container[int]) -> Operand:
+        """A component's place in the field, or -1."""
+        places = [self.field.positions[i] if i in among else -1 for i in range(len(self.state))]
+        return look_up(self.code, places, index)
+
+    def _dense(self, index: Operand) -> list[Value]:
+        position, zero = self._position(index, self.field.positions), self.code.constant(0.0)
+        if not isinstance(position, Value):
+            return (
+                self.step.dense(int(position))
+                if position >= 0
+                else [self.state[index], *[zero] * DEGREE]
+            )
+        if self.field.size == len(self.state):
+            return self.step.dense(position)
+        constant, *terms = self.step.dense(maximum(position, 0))
+        moves = position >= 0
+        return [
+            select(moves, constant, self.state[index]),
+            *(select(moves, term, zero) for term in terms),
+        ]
+
+    def _guard(self, index: Operand, value: Value) -> Value:
+        """Keeps a component that has died away from making a root of it NaN."""
+        position = self._position(index, self._guarded) if self._guarded else -1
+        if not isinstance(position, Value):
+            return self.field.tolerance.not_below_zero(position, value) if position >= 0 else value
+        guarded = self.field.tolerance.not_below_zero(maximum(position, 0), value)
+        return select(position >= 0, guarded, value)
