@@ -81,9 +81,10 @@ class Call(ctypes.Structure):
         ("max_steps", ctypes.c_int64),
         # Entries in each of a run's growing buffers: a power of two.
         ("capacity", ctypes.c_int64),
-        # Reals, [rows][inputs]. Run r reads row r / runs_per_row. NaN leaves an input to its
-        # declared formula.
+        # Reals, [rows][inputs]. Run r reads row r / runs_per_row, or one at random in a kernel
+        # that draws from a posterior. NaN leaves an input to its declared formula.
         ("inputs", ctypes.c_void_p),
+        ("rows", ctypes.c_int64),
         ("runs_per_row", ctypes.c_int64),
         # A run's random address is r, or r % runs_per_row if this is 1: common random numbers.
         ("rows_share_draws", ctypes.c_int64),

@@ -128,6 +128,7 @@ class Job:
             "max_steps": task.max_steps,
             "capacity": self.capacity,
             "inputs": _address(inputs),
+            "rows": len(inputs),
             "runs_per_row": task.runs_per_row,
             "rows_share_draws": task.rows_share_draws,
             "settings": _address(settings),

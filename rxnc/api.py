@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rxnc import references
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.experiment import Experiment, Program, Recorded
 from rxnc.compiler.ir.expr import Expr, symbol
@@ -51,6 +52,8 @@ class Model:
 
     def __init__(self, program: Program) -> None:
         self.program = program
+        self.results: dict[str, Result] = {}
+        """The latest result under each label, for `given best` and `across post`."""
         self._variants = Variants(program.model)
         self._parse = functools.lru_cache(_REMEMBERED)(self._parse_statement)
         self._remembered_plan = functools.lru_cache(_REMEMBERED, typed=True)(self._plan)
@@ -59,7 +62,7 @@ class Model:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self.program,)
+        return Model, (self.program,), {"results": self.results}
 
     def __repr__(self) -> str:
         model = self.program.model
@@ -85,28 +88,45 @@ class Model:
         """Runs one experiment. Declarations before it hold for this call only."""
         if (record := options.get("record")) is not None:
             options["record"] = (record,) if isinstance(record, str) else tuple(map(str, record))
-        is_plain = (
-            not given
-            and "trace" not in options
-            and all(isinstance(x, _HASHABLE) for x in options.values())
-        )
-        plan = (self._remembered_plan if is_plain else self._plan)(
-            statement, given or None, **options
-        )
-        return execute(plan, seed, threads)
+        is_plain = not (
+            given or "trace" in options or references.has_any(self._parse(statement)[1])
+        ) and all(isinstance(value, _HASHABLE) for value in options.values())
+        planner = self._remembered_plan if is_plain else self._plan
+        return self._execute(planner(statement, given or None, **options), seed, threads)
 
     def run_all(self, *, seed: int | None = None, threads: int | None = None) -> Iterator[Result]:
         """Runs the file's own experiments, one by one."""
         seed = draw_seed() if seed is None else seed
-        return (execute(plan, seed, threads) for plan in self.plans(self.program.experiments))
+        return (step(seed, threads) for step in self.steps(self.program.experiments))
 
     def plans(self, experiments: Sequence[Experiment], defaults: Groups = ()) -> list[Plan[Any]]:
-        """Checks all the experiments, so that a fault in the last costs no wait for the first."""
+        """Plans that take no account of earlier results."""
         plans: list[Plan[Any]] = []
         for experiment in experiments:
             with Located(experiment.span):
                 plans.append(Plan(self._variants, experiment, defaults))
         return plans
+
+    def steps(
+        self, experiments: Sequence[Experiment], defaults: Groups = ()
+    ) -> list[Callable[[int, int | None], Result]]:
+        """For each experiment, a function of the seed and the threads that runs it. All are checked
+        now, so that a fault in the last costs no wait for the first."""
+
+        def step(plan: Plan[Any], seed: int, threads: int | None) -> Result:
+            if references.has_any(plan.experiment):
+                with Located(plan.experiment.span):
+                    plan = Plan(self._variants, plan.experiment, defaults, earlier=self.results)
+            return self._execute(plan, seed, threads)
+
+        references.check_order(experiments, self.results)
+        return [functools.partial(step, plan) for plan in self.plans(experiments, defaults)]
+
+    def _execute(self, plan: Plan[Any], seed: int | None, threads: int | None) -> Result:
+        result = execute(plan, seed, threads)
+        if result.label is not None:
+            self.results[result.label] = result
+        return result
 
     def simulate(self, until: float | str, where: str | None = None, **keywords: Any) -> Any:
         """`model.simulate(until=50, runs=1000, record=["A", "A + B"])`"""
@@ -141,7 +161,9 @@ class Model:
             options["record"] = tuple(Recorded(text, self._recorded(text)) for text in record)
         trace = options.pop("trace", None) if experiment.verb == "monitor" else None
         with Located(experiment.span):
-            return Plan(variants, experiment, (), from_python(given or {}), options, trace)
+            return Plan(
+                variants, experiment, (), from_python(given or {}), options, trace, self.results
+            )
 
     def _recorded(self, text: str) -> Expr:
         """A name from Python needs no backticks."""

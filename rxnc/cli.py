@@ -118,15 +118,15 @@ def run(
     \b
     rxnc run enzyme.rxn -e "estimate P(F[0, 25] (P > 165))" --set kp=0.2
     """
-    from rxnc.execution import Interrupted, draw_seed, execute
+    from rxnc.execution import Interrupted, draw_seed
 
     model = _load(file, statements)
-    plans = model.plans(_chosen(model.program.experiments, only), _settings(model, assignments))
+    steps = model.steps(_chosen(model.program.experiments, only), _settings(model, assignments))
     seed = draw_seed() if seed is None else seed
     results, statuses = [], {0}
-    for plan in plans:
+    for step in steps:
         try:
-            result = execute(plan, seed, threads)
+            result = step(seed, threads)
         except Interrupted as stop:
             result = stop.result
             statuses.add(INTERRUPTED)

@@ -72,9 +72,18 @@ class Inputs:
     """`table` has a row for each of `rows`. A formula in `given` reads the other settings' new
     values and, as in `k = 2 * k`, its own name's old one."""
 
-    def __init__(self, variants: Variants, engine: str, defaults: Groups, given: Groups) -> None:
+    def __init__(
+        self,
+        variants: Variants,
+        engine: str,
+        defaults: Groups,
+        given: Groups,
+        drawn: Mapping[str, Expr],
+    ) -> None:
+        """The names in `drawn` take a fresh value in each run."""
         groups = merged(defaults, given)
         replacements = _replacements(variants, [setting for group in groups for setting in group])
+        replacements |= drawn
         self.variant: Variant = variants.get(engine, tuple(replacements.items()))
         self.rows = _rows(groups)
         self.table = self.variant.defaults[np.newaxis].repeat(self.rows.count, axis=0)

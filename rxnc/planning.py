@@ -9,13 +9,15 @@ from typing import Any, Generic
 
 import numpy as np
 
+from rxnc import references
 from rxnc.compiler.diagnostics import Span, error
-from rxnc.compiler.ir.experiment import Experiment
+from rxnc.compiler.ir.experiment import Experiment, Reference
 from rxnc.compiler.ir.expr import Expr, symbol
 from rxnc.given import Groups, Inputs, merged
 from rxnc.options import OptionsT, kinds, read_options
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals, Task
+from rxnc.runtime.results import Result
 from rxnc.runtime.runs import Runs
 from rxnc.variants import Query, Variants
 
@@ -43,9 +45,11 @@ class Plan(Generic[OptionsT]):
         given: Groups = (),
         options: Mapping[str, Any] | None = None,
         trace: Any = None,
+        earlier: Mapping[str, Result] | None = None,
     ) -> None:
         """The statement's `given` overrides `defaults`; `given` and `options` override it.
-        `trace` is a table that stands for the statement's file."""
+        `trace` is a table that stands for the statement's file. `earlier` has results by label;
+        without it, references to them are ignored and the plan is good only for checking."""
         self.trace = trace
         self.variants, self.model, self.experiment = variants, variants.model, experiment
         self.verb: Any = _verb(experiment.verb)
@@ -58,7 +62,13 @@ class Plan(Generic[OptionsT]):
                 self.verb.Options, experiment.verb, {"engine": raw["engine"]}
             ).engine
         self.engine: str = engine or variants.default_engine
-        self.inputs = Inputs(variants, self.engine, defaults, merged(experiment.given, given))
+        given = merged(experiment.given, given)
+        self.posterior: Mapping[str, Reals] = {}
+        if earlier is not None:
+            defaults = merged(defaults, references.parameters(experiment, earlier))
+            self.posterior = references.posterior(experiment, earlier)
+        drawn = references.drawn(self.model, experiment, given)
+        self.inputs = Inputs(variants, self.engine, defaults, given, drawn)
         self.rows, self.variant = self.inputs.rows, self.inputs.variant
         values = {name: (self._option(name, *entry), entry[1]) for name, entry in raw.items()}
         self.options = read_options(self.verb.Options, experiment.verb, values)
@@ -85,7 +95,9 @@ class Plan(Generic[OptionsT]):
     def query(self, **fields: Any) -> Query:
         """A `Query` with this experiment's choices added."""
         query = Query(**fields)
-        return query._replace(choices=(*query.choices, *self.options.choices))
+        is_drawn = isinstance(self.experiment.across, Reference)
+        drawing = (("draws_rows", True),) if is_drawn else ()
+        return query._replace(choices=(*query.choices, *self.options.choices, *drawing))
 
     def runs(
         self,
@@ -102,6 +114,8 @@ class Plan(Generic[OptionsT]):
         manifest, options = kernel.manifest, self.options
         if isinstance(rows, int):
             rows, task = self.inputs.table[rows : rows + 1], {"stream": rows} | task
+        if self.posterior:
+            rows = self._over_posterior(rows)
         if numbers.size:
             rows = np.concatenate([rows, np.repeat(numbers[np.newaxis], len(rows), 0)], axis=1)
         chosen = ((getattr(options, name, None), x) for name, x in manifest.settings.items())
@@ -116,3 +130,12 @@ class Plan(Generic[OptionsT]):
             gives_up=options.max_steps is None and not keeps_failures,
             keeps_failures=keeps_failures,
         )
+
+    def _over_posterior(self, rows: Reals) -> Reals:
+        if len(rows) > 1:
+            raise error("`across` a posterior cannot be combined with a batch or a search")
+        rows = rows.repeat(len(next(iter(self.posterior.values()))), axis=0)
+        for name, draws in self.posterior.items():
+            if name in self.variant.lower.slots:
+                rows[:, self.variant.lower.slots[name]] = draws
+        return rows

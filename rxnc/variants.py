@@ -21,7 +21,7 @@ from rxnc.runtime.kernel import Kernel, KernelProvider, Reals
 _REMEMBERED = 64
 
 Replacements = tuple[tuple[str, Expr | None], ...]
-"""`let`s, reaction labels and `random`s, each with its new formula, or None to make it an input."""
+"""Names and reaction labels, each with its new formula, or None to make it an input."""
 
 
 class Query(NamedTuple):
@@ -41,12 +41,15 @@ def rate_name(label: str) -> str:
 
 def _replaced(model: Model, replacements: Mapping[str, Expr | None]) -> Model:
     parameters, lets, rates = dict(model.parameters), dict(model.lets), {}
+    states = dict(model.states)
     for name, formula in replacements.items():
         if name in lets and formula is not None:
             lets[name] = Let(formula, lets[name].span)
+        elif name in states and formula is not None:
+            states[name] = replace(states[name], initial=formula)
         elif name in lets or name in parameters:
             lets.pop(name, None)
-            parameters[name] = Parameter(ZERO)
+            parameters[name] = Parameter(formula or ZERO)
         elif formula is None:
             parameters[rate_name(name)], rates[name] = Parameter(ZERO), symbol(rate_name(name))
         else:
@@ -54,7 +57,9 @@ def _replaced(model: Model, replacements: Mapping[str, Expr | None]) -> Model:
     reactions = [
         r._replace(rate=rates[r.label]) if r.label in rates else r for r in model.reactions
     ]
-    return replace(model, parameters=parameters, lets=lets, reactions=tuple(reactions))
+    return replace(
+        model, parameters=parameters, states=states, lets=lets, reactions=tuple(reactions)
+    )
 
 
 class Variant:

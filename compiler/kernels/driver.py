@@ -43,6 +43,7 @@ class _Driver:
         exprs = [*run.system.expressions(), *run.request.values, *run.request.recorded]
         self.draws_constants = bool(find("random", *exprs))
         self.is_random = self.engine.is_random or self.draws_constants
+        self.is_random |= run.request.choice("draws_rows", False)
         self.is_random |= self.events is not None and self.events.is_random
 
     def write(self) -> None:
