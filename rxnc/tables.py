@@ -107,7 +107,7 @@ def read_table(source: Any) -> Table:
         names = list(getattr(source, "variables", source))
     else:
         raise error(
-            f"a table cannot be made from this {type(source).__name__}, whose columns have no names",
+            f"this {type(source).__name__} is not a table with named columns",
             hint='give a path, a DataFrame, or arrays by name, as in {"time": t, "x": x}',
         )
     return Table("the table", names, lambda i: source[names[i]])

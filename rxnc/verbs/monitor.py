@@ -23,7 +23,7 @@ from rxnc.runtime.abi import ExperimentError
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals, Task
 from rxnc.runtime.results import Result
-from rxnc.runtime.runs import MAX_BUFFER_WORDS, Runs
+from rxnc.runtime.runs import Runs
 from rxnc.tables import read_table
 from rxnc.traces import Trace, read_trace
 from rxnc.variants import Query, Variant
@@ -200,8 +200,9 @@ def _replay(
     settings = np.array([given[name] for name in kernel.manifest.settings])
     inputs = np.concatenate([variant.defaults, numbers])[np.newaxis]
     task = Task(inputs, settings, np.empty(0), control.seed, 2**62, trace=trace.rows)
-    room = MAX_BUFFER_WORDS + _BUFFER_WORDS_PER_SAMPLE * len(trace.times)
-    batch = next(Runs(kernel, task, control).take(1), None)
+    runs = Runs(kernel, task, control)
+    runs.max_buffer_words += _BUFFER_WORDS_PER_SAMPLE * len(trace.times)
+    batch = next(runs.take(1), None)
     if batch is None or not batch.finished.all():
         raise ExperimentError(f"stopped before the end of the trace: {control.stop_reason}")
     results = batch.values.reshape(-1, 2)

@@ -31,7 +31,9 @@ class FlatMonitor(PathObserver):
             reached = watching & goal
             if self._lo is not ZERO:
                 lo = constants[self._lo]
-                reached &= (piece.start >= lo) | (meanwhile & (piece.end > lo))
+                reached &= piece.end > lo
+                if self._meanwhile is not TRUE:
+                    reached &= meanwhile | (piece.start >= lo)
             lost = ~meanwhile
             # The last window to close ends the run, and a goal not reached by then never is.
             if self._hi is not self.run.horizon or self.run.request.recorded:

@@ -62,7 +62,7 @@ class Visit:
         return self.code.variable(initial, varying=False)
 
     def need(self, entries: Value) -> None:
-        """A ring that is too small garbles its own entries and nothing else, until the visit ends."""
+        """A ring that is too small garbles only its own entries, and the run is done again."""
         self.most_entries.set(maximum(self.most_entries.value, entries))
 
 

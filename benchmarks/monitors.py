@@ -1,0 +1,116 @@
+"""What monitors cost the SSA, and offline robustness beside sentil and RTAMT."""
+
+import numpy as np
+
+import rxnc
+from benchmarks.small_models import MODELS, Network
+from benchmarks.timing import best_times, print_table
+
+EVENTS = 1e7
+# The condition `X > 5` changes about every sixth reaction.
+FLICKERING = Network({"X": 5}, [("", "X", 5.5), ("X", "", 1.0)], 200, "X")
+NETWORKS = {"flickering": FLICKERING} | {
+    name: MODELS[name] for name in ("birth-death", "enzyme", "dimers", "random 10", "Vilar")
+}
+# No verdict is known before the outer window closes, so every run is about as long.
+QUESTIONS = {
+    "bare": "P(F[{end}, {end}] ({x} > {mid}))",
+    "flat": "P(G[0, {end}] ({x} < 1e6))",
+    "F G": "P(F[0, {outer}] ({x} > {mid} and G[0, {inner}] ({x} > 1e6)))",
+    "response": "P(G[0, {outer}] ({x} > {mid} implies F[0, {inner}] ({x} < 1e6)))",
+    "three deep": "P(G[0, {outer}] F[0, {half}] ({x} < 1e6 or G[0, {half}] ({x} > {mid})))",
+    "flat robustness": "E(robustness(G[0, {end}] ({x} > {mid})))",
+    "until robustness": "E(robustness(({x} < 1e6) U[0, {end}] ({x} > {mid})))",
+    "F G robustness": "E(robustness(F[0, {outer}] G[0, {inner}] ({x} > {mid})))",
+    "response robustness": (
+        "E(robustness(G[0, {outer}] ({x} > {mid} implies F[0, {inner}] ({x} <= {mid}))))"
+    ),
+    "three deep robustness": (
+        "E(robustness(G[0, {outer}] F[0, {half}] G[0, {half}] ({x} > {mid})))"
+    ),
+}
+OURS = "G[0, {outer}] (x > 0.5 implies F[0, {inner}] (y > 0.5))"
+THEIRS = "always[0, {outer}] ((x > 0.5) implies (eventually[0, {inner}] (y > 0.5)))"
+
+
+def slowdown_row(name, network, questions=QUESTIONS):
+    model, end = rxnc.compile(network.rxn()), network.until
+    pilot = model.simulate(end, runs=200, points=3, seed=1)
+    numbers = {"end": end, "outer": 0.9 * end, "inner": 0.1 * end, "half": 0.05 * end}
+    numbers |= {"x": network.watched, "mid": pilot.quantiles[0.5][network.watched][1]}
+    runs = int(EVENTS / (pilot.events / 200))
+    contestants = {
+        kind: lambda q=question: model.estimate(q.format(**numbers), runs=runs, seed=1, threads=1)
+        for kind, question in questions.items()
+    }
+    seconds, results = best_times(contestants)
+    bare, *others = (1e9 * seconds[kind] / results[kind].events for kind in questions)
+    return [name, f"{bare:.2f}", *(f"{ns / bare:.2f}" for ns in others)]
+
+
+def trace(kind, samples):
+    rng, time = np.random.default_rng(1), np.arange(samples, dtype=float)
+    if kind == "noise":
+        return {"time": time, "x": rng.normal(size=samples), "y": rng.normal(size=samples)}
+    return {"time": time, "x": np.sin(time / 50), "y": np.cos(time / 73)}
+
+
+def offline_row(kind, samples, inner):
+    """sentil judges at the samples, which here is dense time with constant interpolation."""
+    import sentil
+
+    columns, bounds = trace(kind, samples), {"outer": samples - 1 - inner, "inner": inner}
+    formula, theirs = OURS.format(**bounds), sentil.Formula.parse(THEIRS.format(**bounds))
+    their_trace = sentil.Trace(columns["time"], {name: columns[name] for name in "xy"})
+    contestants = {
+        way: lambda way=way: rxnc.monitor(formula, columns, interpolation=way).robustness
+        for way in ("constant", "linear")
+    }
+    contestants["sentil"] = lambda: theirs.robustness(their_trace)
+    seconds, results = best_times(contestants, rounds=5 if samples < 10**6 else 2)
+    assert abs(results["constant"] - results["sentil"]) < 1e-12, results
+    ns = {who: 1e9 * seconds[who] / samples for who in seconds}
+    ratios = (f"{ns['sentil'] / ns[way]:.1f}" for way in ("constant", "linear"))
+    return [kind, f"{samples:,}", f"{inner:,}", *(f"{x:.0f}" for x in ns.values()), *ratios]
+
+
+def rtamt_row(ours, theirs, traces=20):
+    """Discrete time is dense time with constant interpolation if bounds fall on samples."""
+    import rtamt
+
+    rng, worst = np.random.default_rng(1), 0.0
+    for _ in range(traces):
+        columns = {"time": list(range(100)), **{x: rng.normal(size=100).tolist() for x in "xy"}}
+        specification = rtamt.StlDiscreteTimeOfflineSpecification()
+        for name in "xy":
+            specification.declare_var(name, "float")
+        specification.spec = theirs
+        specification.parse()
+        expected = specification.evaluate(columns)[0][1]
+        found = rxnc.monitor(ours, columns, interpolation="constant").robustness
+        worst = max(worst, abs(found - expected))
+    assert worst < 1e-12, (ours, worst)
+    return [f"`{ours}`", traces, f"{worst:.1g}"]
+
+
+def main():
+    print("Nanoseconds an event for the bare SSA, and how many times that with each monitor\n")
+    print_table(["Model", *QUESTIONS], [slowdown_row(*item) for item in NETWORKS.items()])
+
+    print(f"Nanoseconds a sample for the verdict and robustness of {OURS}\n")
+    sizes = [(10**5, 10), (10**5, 10**4), (10**7, 100), (10**7, 10**6)]
+    heading = ["Trace", "Samples", "Inner window", "constant", "linear", "sentil"]
+    rows = [offline_row(kind, *size) for kind in ("noise", "waves") for size in sizes]
+    print_table([*heading, "Ratio, constant", "Ratio, linear"], rows)
+
+    print("Robustness against RTAMT\n")
+    pairs = [
+        (OURS.format(outer=80, inner=5), THEIRS.format(outer=80, inner=5)),
+        ("F[3, 40] G[2, 9] (x + y < 1)", "eventually[3, 40] (always[2, 9] (x + y < 1))"),
+        ("G[0, 50] ((x < 1) U[2, 12] (y > 1))", "always[0, 50] ((x < 1) until[2, 12] (y > 1))"),
+    ]
+    print_table(["Formula", "Traces", "Largest difference"], [rtamt_row(*p) for p in pairs])
+
+
+if __name__ == "__main__":
+    main()
