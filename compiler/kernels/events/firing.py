@@ -1,0 +1,176 @@
+"""The part that events play in a step: where it must stop, and what happens there.
+
+At each instant one event fires at a time, and every trigger and priority is read again after it,
+as SBML Level 3 has it. Held switches follow once no event is left.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import reduce
+
+from rxnc.compiler.codegen.lanes import MASK, Value, minimum, select
+from rxnc.compiler.ir.expr import Expr
+from rxnc.compiler.ir.switches import Switch
+from rxnc.compiler.kernels.contracts import Jump, Segment
+from rxnc.compiler.kernels.crossings.locator import EQUALITIES, atoms, first_change, with_ties
+from rxnc.compiler.kernels.events.agenda import NONE, Agenda, may_tie
+from rxnc.compiler.kernels.events.effects import Reader, make_counts_whole, saved
+from rxnc.compiler.kernels.events.timers import Timers, tidy
+from rxnc.compiler.kernels.events.zeno import ZenoWatch
+from rxnc.compiler.kernels.run import Run
+
+# The work of one instant, in looks at a due event, past which a cascade counts as endless.
+_MAX_WORK, _WORK_OF_FIRING = 5_000_000, 10
+
+
+class Events:
+    def __init__(self, run: Run) -> None:
+        self._run, self._code = run, run.code
+        actions = dict(enumerate(run.system.actions))
+        self._names = [action.name for action in actions.values()]
+        self._switches = {i: x for i, x in actions.items() if isinstance(x.event, Switch)}
+        self._events = events = {i: x for i, x in actions.items() if i not in self._switches}
+        self._triggers = {i: x.event.condition for i, x in events.items() if x.event.condition}
+        self._watched = [x.event.condition for x in actions.values() if x.event.condition]
+        self._was_true = {i: run.array(1, MASK) for i in self._triggers}
+        equalities = (x for x in atoms(list(self._triggers.values())) if x.op in EQUALITIES)
+        self._ties = {atom: run.variable(MASK) for atom in equalities}
+        self._next_time = run.variable()
+        self._read, self._zeno = Reader(run, events.values()), ZenoWatch(run)
+        self.is_random = self._read.is_random or may_tie(events)
+        if events:
+            self._timers = Timers(run, {i: x for i, x in events.items() if i not in self._triggers})
+            self._agenda = Agenda(run, events, max(len(saved(x)) for x in events.values()))
+
+    @property
+    def next_time(self) -> Value:
+        """When the next event is due that is known of already."""
+        return self._next_time.value
+
+    def start(self, lanes: Value) -> None:
+        self._zeno.start(lanes)
+        self._next_time.set(0.0 if self._events else math.inf, lanes)
+        for tie in self._ties.values():
+            tie.set(False, lanes)
+        if self._events:
+            for part in (self._read, self._timers, self._agenda):
+                part.start(lanes)
+        point = self._run.now()
+        for i, condition in self._triggers.items():
+            is_armed = self._events[i].event.fires_at_start
+            self._was_true[i].set(0, False if is_armed else point(condition), lanes)
+        self.fire(lanes & self._run.active.value)
+
+    def cut(self, segment: Segment) -> Segment:
+        """The segment up to the first change of a trigger or a switch."""
+        if segment.is_constant(*self._watched):
+            return segment
+        time, ties = first_change(segment, self._watched)
+        self._zeno.see_cut(segment, time)
+        for atom, is_tied in ties.items():
+            if atom in self._ties:
+                self._ties[atom].set(is_tied, segment.live)
+        return replace(segment, end=minimum(time, segment.end))
+
+    def fire(self, lanes: Value) -> None:
+        """Does all that is due at the current time."""
+        run, code = self._run, self._code
+        busy, has_fired, work = code.variable(lanes), code.variable(False), code.variable(0)
+        if self._events:
+            with code.loop() as loop:
+                lanes_now, ties = busy.value, {atom: tie.value for atom, tie in self._ties.items()}
+                point = with_ties(run.now(), ties)
+                truths = {i: point(condition) for i, condition in self._triggers.items()}
+                changes = (truth ^ self._was_true[i][0] for i, truth in truths.items())
+                is_due = run.time.value >= self._next_time.value
+                due = lanes_now & reduce(Value.__or__, [*changes, *ties.values()], is_due)
+                busy.set(False)
+                with code.when(due, rare=True):
+                    self._trigger(truths, due)
+                    chosen, rivals = self._fire_one(due)
+                    has_fired.set(has_fired.value | (chosen != NONE))
+                    work.add(rivals + _WORK_OF_FIRING, due)
+                    run.fail(
+                        (chosen != NONE) & (work.value > _MAX_WORK),
+                        "events set each other off without end at time {time}, `{culprit}` among "
+                        "them; give one a delay, or a condition that stays false after it fires",
+                        self._names,
+                        chosen,
+                    )
+                    busy.set(due & run.active.value)
+                loop.exit_if(~busy.value.any())
+        changed = has_fired.value | self._update_switches(lanes)
+        with code.when(changed, rare=True):
+            self._zeno.check(changed)
+            run.engine.restart(changed & run.active.value)
+
+    def _trigger(self, truths: dict[int, Value], lanes: Value) -> None:
+        run, code, agenda = self._run, self._code, self._agenda
+        self._next_time.set(self._timers.advance(lanes), lanes)
+        for tie in self._ties.values():
+            tie.set(False, lanes)
+        for i, action in self._events.items():
+            if i in truths:
+                rises = lanes & truths[i] & ~self._was_true[i][0]
+                self._was_true[i].set(0, truths[i], lanes)
+                if not action.event.is_persistent:
+                    agenda.cancel(i, lanes & ~truths[i])
+            else:
+                rises = self._timers.has_rung(i)
+            with code.when(rises):
+                if i in truths:
+                    self._zeno.see_action(i, rises)
+                for k, value in enumerate(self._read(action.name, saved(action), rises)):
+                    agenda.values[k] = value
+                agenda.add(i, self._due_time(i, action.event.delay, rises), rises)
+        run.overflow(
+            lanes & agenda.is_full,
+            "too many events are waiting to fire at time {time}; check their delays and triggers",
+        )
+
+    def _due_time(self, index: int, delay: Expr | None, lanes: Value) -> Value:
+        run, now = self._run, self._run.time.value
+        if delay is None:
+            return now
+        (wait,) = self._read(self._names[index], [delay], lanes)
+        message = "the delay of `{culprit}` is negative or not a number at time {time}"
+        run.fail(lanes & ~(wait >= 0), message, self._names, index)
+        return select(wait > 0, tidy(run, now + wait), now)
+
+    def _fire_one(self, lanes: Value) -> tuple[Value, Value]:
+        """Gives the action that fired, or `NONE`, and how many were due."""
+        run, agenda, state = self._run, self._agenda, self._run.engine.state
+        for i, action in self._events.items():
+            if action.event.priority is not None:
+                (priority,) = self._read(action.name, [action.event.priority], lanes)
+                agenda.priorities[i] = select(priority.is_nan(), -math.inf, priority)
+        chosen, rivals = agenda.take(lanes & run.active.value)
+        self._next_time.set(minimum(agenda.next_time, self._next_time.value), lanes)
+        for i, action in self._events.items():
+            fires = chosen == i
+            with self._code.when(fires):
+                values = {expr: agenda.values[k] for k, expr in enumerate(saved(action))}
+                fresh = [value for _, value in action.assignments if value not in values]
+                values |= zip(fresh, self._read(action.name, fresh, fires), strict=True)
+                for index, value in action.assignments:
+                    state.set(index, values[value], fires)
+        make_counts_whole(run, self._events.values(), chosen != NONE)
+        run.announce(Jump(chosen != NONE, action=chosen))
+        return chosen, rivals
+
+    def _update_switches(self, lanes: Value) -> Value:
+        """Inner switches come before those that read them, so one pass is enough."""
+        run, state = self._run, self._run.engine.state
+        changed = self._code.variable(False)
+        for i, action in self._switches.items():
+            ((index, expr),) = action.assignments
+            value = run.now()(expr)
+            flips = lanes & (value != state[index]) & ~(value.is_nan() & state[index].is_nan())
+            with self._code.when(flips, rare=True):
+                state.set(index, value, flips)
+                changed.set(changed.value | flips)
+                self._zeno.see_action(i, flips)
+                run.announce(Jump(flips, action=i))
+        return changed.value

@@ -1,0 +1,87 @@
+"""The times of `at` and `every`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from rxnc.compiler.codegen.lanes import MASK, REAL, Value, fma, minimum, round_even, select
+from rxnc.compiler.ir.expr import INFINITY
+from rxnc.compiler.ir.system import Action
+from rxnc.compiler.kernels.run import Run
+
+# Times closer than this share differ only by the rounding of a few operations.
+_ROUNDING = 2.0**-50
+# A time is taken for a decimal only if that has at most twelve digits.
+_SCALES = [10.0**places for places in range(23)]
+_MAX_DIGITS = 1e12
+
+
+def tidy(run: Run, time: Value) -> Value:
+    """A computed time as its author meant it, so that 3 * 0.1 is seen by an output at 0.3."""
+    return run.code.call(_tidy, run, time.broadcast(), inline=False)  # type: ignore[no-any-return]
+
+
+def _tidy(run: Run, time: Value) -> Value:
+    code, scales = run.code, run.code.table(_SCALES, REAL)
+    scale = code.variable(1.0)
+    with code.range(len(_SCALES)) as i:
+        scale.set(scales[i], time * scales[i] < _MAX_DIGITS)
+    decimal = round_even(time * scale.value) / scale.value
+    time = select(abs(decimal - time) <= time * _ROUNDING, decimal, time)
+    if not run.request.recorded:
+        return time
+
+    outputs, earliest = run.argument_array("times"), time * (1 - _ROUNDING)
+    lo, hi = code.variable(0), code.variable(run.argument("points") - 1)
+    with code.while_any(lambda: lo.value < hi.value) as lanes:
+        middle = (lo.value + hi.value) >> 1
+        is_early = outputs[middle] < earliest
+        lo.set(middle + 1, lanes & is_early)
+        hi.set(middle, lanes & ~is_early)
+    output = outputs[lo.value]
+    return select((output >= earliest) & (output < time), output, time)
+
+
+class Timers:
+    """Each time is worked out from a count of periods, so none drifts."""
+
+    def __init__(self, run: Run, actions: Mapping[int, Action]) -> None:
+        self._run, self._size = run, len(actions)
+        self._positions = {index: position for position, index in enumerate(actions)}
+        self._names = [action.name for action in actions.values()]
+        events = [action.event for action in actions.values()]
+        self._starts = run.constants.table([event.start or INFINITY for event in events])
+        self._periods = run.constants.table([event.period or INFINITY for event in events])
+        self._counts, self._due = run.array(self._size), run.array(self._size)
+        self._rings = run.array(self._size, MASK)
+        run.constants.on_setup(self._check)
+
+    def _check(self, lanes: Value) -> None:
+        with self._run.code.range(self._size) as i:
+            for is_valid, complaint in (
+                (self._periods[i] > 0, "the period of `{culprit}` must be a positive number"),
+                (self._starts[i] >= 0, "the time of `{culprit}` is negative or not a number"),
+            ):
+                self._run.fail(lanes & ~is_valid, complaint, self._names, i, is_input=True)
+
+    def start(self, lanes: Value) -> None:
+        with self._run.code.range(self._size) as i:
+            self._counts.set(i, 0.0, lanes)
+            self._due.set(i, tidy(self._run, self._starts[i]), lanes)
+
+    def advance(self, lanes: Value) -> Value:
+        """Rings the timers that are due, and gives the time at which the next one is."""
+        run, code = self._run, self._run.code
+        earliest = code.variable(math.inf)
+        with code.range(self._size) as i:
+            rings = self._rings[i] = lanes & (self._due[i] <= run.time.value)
+            with code.when(rings):
+                count = self._counts[i] + 1.0
+                self._counts.set(i, count, rings)
+                self._due.set(i, tidy(run, fma(count, self._periods[i], self._starts[i])), rings)
+            earliest.set(minimum(self._due[i], earliest.value))
+        return earliest.value
+
+    def has_rung(self, action: int) -> Value:
+        return self._rings[self._positions[action]]

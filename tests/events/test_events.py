@@ -1,0 +1,165 @@
+import math
+
+import numpy as np
+import pytest
+from pytest import approx
+
+import rxnc
+
+BOTH = pytest.mark.parametrize("engine", ["ssa", "ode"])
+
+
+def path(text, until, points=2, **options):
+    return rxnc.compile(text).simulate(until, points=points, seed=1, **options).mean
+
+
+@BOTH
+def test_outputs_see_events_at_their_own_time(engine):
+    result = path(
+        """species A = 0, B = 0, C = 0
+        at 0: A = A + 1
+        at 3: A = A + 10
+        every 0.1: B = B + 1
+        every 0.7 from 0.2: C = C + 1""",
+        3,
+        31,
+        engine=engine,
+    )
+    assert list(result["A"]) == [1] * 30 + [11]
+    assert list(result["B"]) == list(range(31))
+    assert list(result["C"]) == [(k + 5) // 7 for k in range(31)]
+
+
+def test_periods_do_not_drift():
+    assert path("var n = 0\nevery 0.1: n = n + 1", 10000, 11)["n"].tolist() == [
+        10000 * k for k in range(11)
+    ]
+
+
+@BOTH
+def test_order_within_and_between_events(engine):
+    result = path(
+        """var a = 1, b = 2, c = 1, d = 0
+        at 1: a = b, b = a
+        every 0.1 from 0.1: c = if abs(time - 0.3) < 0.01 then c + 1 else c
+        at 0.3: c = 10 * c
+        when a == 2: d = 5
+        when d > 1: d = d + 1
+        when b < 5: d = 100""",
+        2,
+        engine=engine,
+    )
+    assert [result[name][-1] for name in "abcd"] == [2, 1, 20, 6]
+
+
+def test_a_narrow_window_inside_one_step_fires_once():
+    result = path(
+        """var x = 0, n = 0, at_root = 0
+        x' = 1
+        when 0.45 < x and x < 0.46: n = n + 1
+        when x * x == 2: at_root = at_root + time""",
+        1e6,
+    )
+    assert (result["n"][-1], result["at_root"][-1]) == (1, approx(math.sqrt(2), rel=1e-13))
+
+
+@BOTH
+def test_triggers_on_time(engine):
+    result = path(
+        """var days = 0, crests = 0, late = 0, punctual = 0
+        when mod(time, 24) < 0.01: days = days + 1
+        when sin(time) > 0.999: crests = crests + 1
+        when time > 1000: late = 1
+        when time >= 1000: punctual = 1""",
+        1000,
+        engine=engine,
+    )
+    assert [x[-1] for x in result.values()] == [41, 159, 0, 1]
+
+
+def test_a_bouncing_ball_and_its_end():
+    ball = "var x = 0.5, v = 0\nx' = v\nv' = -1\nbounce: when x <= 0: v = -0.5 * v"
+    assert path(ball, 2.25)["x"][-1] == approx(1 / 32, rel=1e-9)
+    with pytest.raises(rxnc.RxnError, match=r"`bounce` fires ever faster at time 3\b"):
+        path(ball, 4)
+
+
+def test_an_event_changes_a_propensity():
+    model = rxnc.compile("species X = 0\nvar k = 0\n-> X @ k\nat 1: k = 5\nwhen time > 2: k = 1")
+    one, many = (model.simulate(3, points=2, runs=4000, seed=1, lanes=n) for n in (1, 8))
+    assert one.mean["X"][-1] == many.mean["X"][-1] == approx(6, abs=0.16)
+    assert many.sd["X"][-1] == approx(math.sqrt(6), abs=0.12)
+
+
+def test_delays_keep_any_number_pending_with_their_values():
+    result = path(
+        """var n = 0, early = 0, late = 0
+        every 0.001: n = n + 1
+        every 0.001 after 2: early = n with reads_at_trigger = true
+        every 0.001 after 1.5: late = n""",
+        3,
+    )
+    assert [x[-1] for x in result.values()] == [3000, 999, 3000]
+
+
+def test_persistence_and_the_initial_trigger():
+    result = path(
+        """var a = 0, b = 0, c = 0
+        when sin(time) > 0.5 after 3: a = a + 1
+        when sin(time) > 0.5 after 3: b = b + 1 with persistent = false
+        when time < 1: c = c + 1 with fires_at_start = true""",
+        20,
+    )
+    assert [x[-1] for x in result.values()] == [3, 0, 1]
+
+
+def test_priorities_are_read_again_after_each_firing():
+    result = path(
+        """var log = 0, p = 0
+        at 1: log = 10 * log + 1 with priority = 5
+        at 1: log = 10 * log + 2 with priority = p
+        at 1: log = 10 * log + 3, p = 7 with priority = 9""",
+        2,
+    )
+    assert result["log"][-1] == 321
+
+
+def test_equal_priorities_go_by_lot():
+    model = rxnc.compile(
+        "var x = 0\n" + "".join(f"at 1: x = {k} with priority = 1\n" for k in (0, 0, 1))
+    )
+    one, many = (model.simulate(1, points=2, runs=4000, seed=1, lanes=n) for n in (1, 8))
+    assert one.mean["x"][-1] == many.mean["x"][-1] == approx(1 / 3, abs=0.03)
+
+
+@BOTH
+def test_draws_are_fresh_and_times_may_be_random(engine):
+    model = rxnc.compile(
+        """var x = 0, y = 0
+        random meal ~ uniform(0, 8)
+        every 1: x = x + normal(1, 2)
+        at meal: y = 1"""
+    )
+    one, many = (
+        model.simulate(4, points=2, runs=4000, seed=1, engine=engine, lanes=n) for n in (1, 8)
+    )
+    assert np.array_equal(one.mean["x"], many.mean["x"])
+    assert (many.mean["x"][-1], many.sd["x"][-1]) == approx((4, 4), abs=0.26)
+    assert many.mean["y"][-1] == approx(0.5, abs=0.032)
+
+
+@pytest.mark.parametrize(
+    ("events", "message"),
+    [
+        ("at 1: A = 1\nup: when A == 1: A = 2\nwhen A == 2: A = 1", "without end at time 1"),
+        ("param p = 0\ndose: every p: A = 1", "period of `dose` must be a positive"),
+        ("param p = -1\ndose: at p: A = 1", "time of `dose` is negative"),
+        ("at 2: A = A - 1", "at time 2, the value given to `A` is negative"),
+        ("at 2: A = 0.5", "not a whole number"),
+        ("dose: at 2 after A - 1: A = 1", "delay of `dose` is negative"),
+        ("dose: at 2: A = poisson(A - 1)", "`dose` cannot draw at time 2"),
+    ],
+)
+def test_failures_name_the_event(events, message):
+    with pytest.raises(rxnc.RxnError, match=message):
+        path(f"species A = 0\n{events}", 3)
