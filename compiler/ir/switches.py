@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from rxnc.compiler.ir.expr import (
     INFINITY,
     ONE,
+    TIME,
     ZERO,
     Expr,
     as_condition,
@@ -25,6 +26,8 @@ from rxnc.compiler.ir.model import Event
 from rxnc.compiler.ir.operators import COMPARISONS
 from rxnc.compiler.ir.system import Action, Component, System
 
+_CORNERS = ("abs", "min", "max")
+_SWITCHING = frozenset([*COMPARISONS, "floor", "ceil", *_CORNERS])
 _MAY_BE_UNDEFINED = ("div", "pow", "sqrt", "ln", "log2", "log10", "asin", "acos", "acosh", "atanh")
 
 
@@ -35,7 +38,7 @@ class Switch(Event):
 
 
 def hold_switches(system: System) -> System:
-    """The system for an engine whose segments are smooth. It is the same one if nothing switches."""
+    """The system for an engine whose steps must be smooth: the same one if nothing switches."""
     holder = _Holder(system)
     components = [
         c._replace(
@@ -66,45 +69,63 @@ class _Holder:
         self.components: list[Component] = []
         self.actions: list[Action] = []
         self._first = len(system.components)
-        self._moving = {i for i, c in enumerate(system.components) if c.equation is not None}
-        self._moving |= {
+        moving = {i for i, c in enumerate(system.components) if c.equation is not None}
+        moving |= {
             i for c in system.channels for i, _ in c.changes if not system.components[i].is_count
         }
+        self._causes = {state(i): frozenset(["state"]) for i in moving}
+        self._initial = {state(i): c.initial for i, c in enumerate(system.components)}
+        self._initial[TIME] = ZERO
         self._rewritten: dict[Expr, Expr] = {}
-        self._known_to_move: dict[Expr, bool] = {}
+        self._held: dict[Expr, Expr] = {}
         self._place = ""
 
     def held(self, expr: Expr, place: str) -> Expr:
+        if all(node.op not in _SWITCHING for node in postorder([expr], lambda x: bool(x.varies))):
+            return expr
         self._place = place
-        return fold(spread_delays(expr), self._rewrite, self._rewritten) if expr.varies else expr
+        return fold(spread_delays(expr), self._rewrite, self._rewritten)
 
-    def _moves(self, root: Expr) -> bool:
-        """Whether it can change other than at a jump."""
+    def _motion(self, root: Expr) -> frozenset[str]:
+        """What makes it change between jumps: any of "state", "time" and "delay"."""
 
-        def combine(node: Expr, args: list[bool]) -> bool:
-            is_moving = node.op == "state" and node.value in self._moving
-            return is_moving or node.op in ("time", "delay") or any(args)
+        def combine(node: Expr, args: list[frozenset[str]]) -> frozenset[str]:
+            return frozenset({node.op} & {"time", "delay"}).union(*args)
 
-        return fold(root, combine, self._known_to_move)
+        return fold(root, combine, self._causes)
 
     def _rewrite(self, node: Expr, args: list[Expr]) -> Expr:
         rebuilt = node.with_args(args)
         if node.op == "select" and args[0] is not node.args[0]:
             return self._guarded(node.args[0], rebuilt)
-        # Moving sides are equal only for an instant, which adds nothing to an integral.
-        is_switch = node.op in (*COMPARISONS, "floor", "ceil") and node.op not in ("eq", "ne")
-        if not is_switch or "noise" in node.varies or not self._moves(rebuilt):
+        if node.op not in _SWITCHING or "noise" in node.varies or not self._motion(rebuilt):
             return rebuilt
+        if node.op in _CORNERS:
+            # The solver copes with a corner in the state, but may miss a pulse made of corners.
+            return self._without_corner(rebuilt) if self._motion(rebuilt) == {"time"} else rebuilt
+        if node.op in ("eq", "ne") and all(x.op not in _CORNERS for x in postorder(args)):
+            # Smooth sides are equal only for an instant, which adds nothing to an integral.
+            return rebuilt
+        return self._hold(rebuilt)
+
+    def _without_corner(self, node: Expr) -> Expr:
+        a, b = (node.args[0], -node.args[0]) if node.op == "abs" else node.args
+        return make("select", self._hold(make("lt" if node.op == "min" else "gt", a, b)), a, b)
+
+    def _hold(self, node: Expr) -> Expr:
+        if node in self._held:
+            return self._held[node]
         index = self._first + len(self.components)
-        held, condition = state(index), rebuilt
+        held, condition, operand = state(index), node, node.args[0]
         if node.op == "floor":
-            condition = make("or", make("lt", args[0], held), make("ge", args[0], held + 1))
+            condition = make("or", make("lt", operand, held), make("ge", operand, held + 1))
         elif node.op == "ceil":
-            condition = make("or", make("gt", args[0], held), make("le", args[0], held - 1))
+            condition = make("or", make("gt", operand, held), make("le", operand, held - 1))
         name = f"{'a condition' if node.is_boolean else f'a `{node.op}`'} in {self._place}"
-        self.components.append(Component(name, ZERO, False, None, ONE))
-        self.actions.append(Action(name, Switch((), condition), ((index, as_number(rebuilt)),)))
-        return as_condition(held) if node.is_boolean else held
+        self._initial[held] = fold(as_number(node), _at_start, self._initial)
+        self.components.append(Component(name, self._initial[held], False, None, ONE))
+        self.actions.append(Action(name, Switch((), condition), ((index, as_number(node)),)))
+        return self._held.setdefault(node, as_condition(held) if node.is_boolean else held)
 
     def _guarded(self, live_condition: Expr, choice: Expr) -> Expr:
         """A step looks a little past the switch, where the branch that is held may be undefined,
@@ -118,9 +139,13 @@ class _Holder:
         def is_at_risk(node: Expr) -> bool:
             operand = node.args[node.op == "div"]
             is_polynomial = node.op == "pow" and _is_natural(node.args[1])
-            return not is_polynomial and self._moves(operand)
+            return not is_polynomial and bool(self._motion(operand))
 
         return any(is_at_risk(x) for x in postorder(branches) if x.op in _MAY_BE_UNDEFINED)
+
+
+def _at_start(node: Expr, args: list[Expr]) -> Expr:
+    return args[0] if node.op == "delay" else node.with_args(args)
 
 
 def _is_natural(number: Expr) -> bool:

@@ -2,7 +2,6 @@ import math
 
 import numpy as np
 import pytest
-from pytest import approx
 
 import rxnc
 
@@ -60,7 +59,7 @@ def test_a_narrow_window_inside_one_step_fires_once():
         when x * x == 2: at_root = at_root + time""",
         1e6,
     )
-    assert (result["n"][-1], result["at_root"][-1]) == (1, approx(math.sqrt(2), rel=1e-13))
+    assert (result["n"][-1], result["at_root"][-1]) == (1, pytest.approx(math.sqrt(2), rel=1e-13))
 
 
 @BOTH
@@ -79,7 +78,7 @@ def test_triggers_on_time(engine):
 
 def test_a_bouncing_ball_and_its_end():
     ball = "var x = 0.5, v = 0\nx' = v\nv' = -1\nbounce: when x <= 0: v = -0.5 * v"
-    assert path(ball, 2.25)["x"][-1] == approx(1 / 32, rel=1e-9)
+    assert path(ball, 2.25)["x"][-1] == pytest.approx(1 / 32, rel=1e-9)
     with pytest.raises(rxnc.RxnError, match=r"`bounce` fires ever faster at time 3\b"):
         path(ball, 4)
 
@@ -87,15 +86,15 @@ def test_a_bouncing_ball_and_its_end():
 def test_an_event_changes_a_propensity():
     model = rxnc.compile("species X = 0\nvar k = 0\n-> X @ k\nat 1: k = 5\nwhen time > 2: k = 1")
     one, many = (model.simulate(3, points=2, runs=4000, seed=1, lanes=n) for n in (1, 8))
-    assert one.mean["X"][-1] == many.mean["X"][-1] == approx(6, abs=0.16)
-    assert many.sd["X"][-1] == approx(math.sqrt(6), abs=0.12)
+    assert one.mean["X"][-1] == many.mean["X"][-1] == pytest.approx(6, abs=0.16)
+    assert many.sd["X"][-1] == pytest.approx(math.sqrt(6), abs=0.12)
 
 
 def test_delays_keep_any_number_pending_with_their_values():
     result = path(
         """var n = 0, early = 0, late = 0
         every 0.001: n = n + 1
-        every 0.001 after 2: early = n with reads_at_trigger = true
+        every 0.001 after 2: early = n with read_at_trigger = true
         every 0.001 after 1.5: late = n""",
         3,
     )
@@ -107,7 +106,7 @@ def test_persistence_and_the_initial_trigger():
         """var a = 0, b = 0, c = 0
         when sin(time) > 0.5 after 3: a = a + 1
         when sin(time) > 0.5 after 3: b = b + 1 with persistent = false
-        when time < 1: c = c + 1 with fires_at_start = true""",
+        when time < 1: c = c + 1 with at_start = true""",
         20,
     )
     assert [x[-1] for x in result.values()] == [3, 0, 1]
@@ -129,7 +128,7 @@ def test_equal_priorities_go_by_lot():
         "var x = 0\n" + "".join(f"at 1: x = {k} with priority = 1\n" for k in (0, 0, 1))
     )
     one, many = (model.simulate(1, points=2, runs=4000, seed=1, lanes=n) for n in (1, 8))
-    assert one.mean["x"][-1] == many.mean["x"][-1] == approx(1 / 3, abs=0.03)
+    assert one.mean["x"][-1] == many.mean["x"][-1] == pytest.approx(1 / 3, abs=0.03)
 
 
 @BOTH
@@ -144,8 +143,8 @@ def test_draws_are_fresh_and_times_may_be_random(engine):
         model.simulate(4, points=2, runs=4000, seed=1, engine=engine, lanes=n) for n in (1, 8)
     )
     assert np.array_equal(one.mean["x"], many.mean["x"])
-    assert (many.mean["x"][-1], many.sd["x"][-1]) == approx((4, 4), abs=0.26)
-    assert many.mean["y"][-1] == approx(0.5, abs=0.032)
+    assert (many.mean["x"][-1], many.sd["x"][-1]) == pytest.approx((4, 4), abs=0.26)
+    assert many.mean["y"][-1] == pytest.approx(0.5, abs=0.032)
 
 
 @pytest.mark.parametrize(
