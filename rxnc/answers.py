@@ -148,14 +148,17 @@ def _details(found: Findings) -> list[str]:
     lines = []
     if "quantiles" in found and found["guarantee"] != "deterministic":
         quantiles = ", ".join(f"{q:.0%}: {x:.6g}" for q, x in found["quantiles"].items())
-        lines.append(f"sd {found['sd']:.4g}; quantiles {quantiles}")
+        spread = f"sd {found['sd']:.4g}; quantiles {quantiles}"
+        if "mean_of_finished" in found:
+            spread = f"of the finished runs: mean {found['mean_of_finished']:.6g}; {spread}"
+        lines.append(spread)
     if "probability" in found:
         share, interval = _numbers(found, "probability", "probability_interval")
         means = [(side, found[f"mean_given_{side}"]) for side in ("true", "false")]
         given = "".join(f"; mean if {side} {x:.6g}" for side, x in means if not math.isnan(x))
         lines.append(f"the formula holds with probability {share} {interval}{given}")
     if "never" in found:
-        counts = ", ".join(f"{count:,}" for count in found["never"])
+        counts = "; ".join(f"{count:,}" for count in found["never"])
         lines.append(f"runs in which `first` never happened, and gave its window's end: {counts}")
     if found.get("not_finite"):
         lines.append(f"runs in which the value is not finite: {found['not_finite']:,}")

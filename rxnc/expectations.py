@@ -99,6 +99,8 @@ def _ask(chosen: Options, runs: Runs, columns: Columns, known: means.Range) -> R
         "not_finite": samples.not_finite,
         "events": samples.events,
     }
+    if samples.unfinished:
+        findings["mean_of_finished"] = float(values.moments()[0])
     if columns.filter is not None:
         findings["matching"] = values.count
     if columns.happenings:

@@ -100,7 +100,8 @@ def answer_each_row(
     findings = next(iter(answers.values())).findings
     if plan.rows.axes:
         found = [answers[r].findings if r in answers else {} for r in range(plan.rows.count)]
-        findings = {key: [row.get(key) for row in found] for key in findings}
+        keys = dict.fromkeys(key for row in found for key in row)
+        findings = {key: [row.get(key) for row in found] for key in keys}
     notes = list(dict.fromkeys(answer.note for answer in answers.values() if answer.note))
     return Answer(
         method=method,
@@ -134,7 +135,7 @@ def answer_deterministic(
         place = slice(batch.first, batch.first + batch.size)
         finished[place], events[place] = batch.finished, batch.outcomes["events"]
         np.copyto(values[place], batch.values, where=finished[place, np.newaxis])
-        for run in np.flatnonzero(batch.outcomes["status"] == int(Status.FAILED)).tolist():
+        for run in np.flatnonzero(batch.have(Status.FAILED)).tolist():
             failures[batch.first + run] = explain(runs.manifest, batch.outcomes[run])
     messages = _messages(plan, {**failures, **refuse(values)})
     columns: dict[str, list[Any]] = {

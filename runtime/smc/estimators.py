@@ -29,7 +29,7 @@ def so_far(verdicts: Verdicts, alpha: float) -> Estimate:
     """The answer of any estimator whose runs were stopped."""
     tally = verdicts.tally
     interval = intervals.confidence_sequence(tally, alpha, alpha)
-    return Estimate(tally.share, interval, "exact", tally, verdicts.runs.stopped)
+    return Estimate(verdicts.share, interval, "exact", tally, verdicts.runs.stopped)
 
 
 def fixed(verdicts: Verdicts, runs: int, alpha: float) -> Estimate:

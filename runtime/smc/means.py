@@ -98,8 +98,7 @@ def probability_interval(tally: Tally, alpha: float, is_stopped_by_data: bool) -
 def _asymptotic(moments: Moments, unfinished: int, known: Range, alpha: float) -> Mean:
     anywhere = known.lower, known.upper
     if unfinished:
-        note = "the estimate is of the finished runs alone; the others could move it without limit"
-        return Mean(moments.mean, anywhere, "none", note)
+        return Mean(math.nan, anywhere, "none", "unfinished runs could move the mean without limit")
     if moments.size < 2:
         return Mean(moments.mean, anywhere, "none")
     quantile = -float(special().stdtrit(moments.size - 1, alpha / 2))

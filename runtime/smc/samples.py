@@ -47,7 +47,7 @@ class Samples:
     def read_to(self, count: int) -> None:
         for batch in self.runs.take(count - self.runs.taken):
             if self.runs.stopped:
-                cut = np.flatnonzero(batch.outcomes["status"] == int(Status.RUNNING))
+                cut = np.flatnonzero(batch.have(Status.RUNNING))
                 self.cut_short, batch = cut.size, batch.head(cut[0]) if cut.size else batch
             self._add(batch)
         if self.tried < count or self.runs.stopped == "step limit":

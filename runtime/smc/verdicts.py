@@ -117,6 +117,14 @@ class Verdicts:
         self.tally = Tally()
         self._unread = _NO_RUNS
 
+    @property
+    def share(self) -> float:
+        """As `Tally.share`, but the few runs that an interrupt catches under way are left out while
+        they matter less than chance does. As halves, they would swamp a small probability."""
+        runs, true, unfinished, _ = self.tally
+        is_cut = self.runs.stopped not in (None, "step limit")
+        return true / (runs - unfinished) if is_cut and unfinished**2 < runs else self.tally.share
+
     def read_to(self, count: int) -> bool:
         """Whether that many runs came in whole, before anything stopped them."""
         for batch in self.runs.take(count - self.runs.taken):

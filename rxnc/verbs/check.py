@@ -204,7 +204,7 @@ def _ask(plan: Plan[Options], runs: Runs, threshold: float) -> Row:
     tally = verdicts.tally
     findings = {
         "verdict": None if decision.is_above is None else decision.is_above == wants_above,
-        "estimate": tally.share,
+        "estimate": verdicts.share,
         "interval": confidence_sequence(tally, wrong_above, wrong_below),
         "guarantee": method.guarantee,
         **questions.counted(tally),

@@ -124,3 +124,9 @@ class TestEveryEstimator:
         assert (found.stopped, found.tally.runs) == ("interrupted", runs)
         assert found.interval == intervals.confidence_sequence(found.tally, 0.05, 0.05)
         assert runs or found.interval == (0, 1)
+
+
+def test_runs_caught_by_an_interrupt_widen_the_interval_but_invent_no_probability():
+    found = ESTIMATORS["fixed"](Verdicts(ScriptedRuns([0] * 1000 + [math.nan] * 8)))
+    assert found.estimate == 0
+    assert found.interval[1] > 8 / 1008

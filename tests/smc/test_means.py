@@ -50,6 +50,7 @@ def test_unfinished_runs_count_as_both_ends_of_the_range():
     assert found.interval == pytest.approx((ends[0].interval[0], ends[1].interval[1]))
     unbounded = means.sequential(samples_of(values), means.Range(0), 0.05, 1e-9, 10**9)
     assert (unbounded.interval, unbounded.guarantee) == ((0, math.inf), "none")
+    assert math.isnan(unbounded.estimate)
 
 
 @pytest.mark.parametrize("known", [means.Range(), means.Range(0, 1)])
