@@ -63,6 +63,7 @@ class Plan(Generic[OptionsT]):
             ).engine
         self.engine: str = engine or variants.default_engine
         given = merged(experiment.given, given)
+        self.given_names = {setting.name for group in given for setting in group}
         self.posterior: Mapping[str, Reals] = {}
         if earlier is not None:
             defaults = merged(defaults, references.parameters(experiment, earlier))

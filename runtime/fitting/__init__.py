@@ -1,0 +1,1 @@
+"""Parameter estimation: optimisers, penalties and intervals, over any `Likelihood`."""

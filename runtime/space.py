@@ -1,0 +1,65 @@
+"""The parameters that an experiment varies."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rxnc.runtime.kernel import Reals
+from rxnc.runtime.priors import Prior
+
+TAIL = 0.001
+"""The share of an unbounded prior that a search leaves out at each open end."""
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """Points are arrays whose last axis runs over `names`.
+
+    A search sees the unit cube, which is linear in the logarithm of a parameter whose prior is
+    logarithmic or whose range spans more than a factor of 20, and else in the parameter itself.
+    """
+
+    names: tuple[str, ...]
+    priors: tuple[Prior, ...]
+    nominal: Reals
+    """The model's own values, which may lie outside the box."""
+
+    @cached_property
+    def box(self) -> Reals:
+        """The lower and the upper corner. Only an improper prior leaves a side infinite."""
+
+        def side(prior: Prior) -> tuple[float, float]:
+            if not prior.is_proper:
+                return prior.lo, prior.hi
+            is_open_below = prior.lo == (0 if prior.is_logarithmic else -np.inf)
+            ends = prior.quantile(np.array([TAIL * is_open_below, 1 - TAIL * (prior.hi == np.inf)]))
+            return ends[0], ends[1]
+
+        return np.array([side(prior) for prior in self.priors]).T
+
+    @cached_property
+    def is_logarithmic(self) -> NDArray[np.bool_]:
+        lo, hi = self.box
+        return np.asarray([p.is_logarithmic for p in self.priors] | ((lo > 0) & (hi > 20 * lo)))
+
+    def scaled(self, points: Reals) -> Reals:
+        """With logarithms taken where they belong."""
+        with np.errstate(all="ignore"):
+            return np.where(self.is_logarithmic, np.log(points), points)
+
+    def unscaled(self, points: Reals) -> Reals:
+        with np.errstate(over="ignore"):
+            return np.where(self.is_logarithmic, np.exp(points), points)
+
+    def to_unit(self, points: Reals) -> Reals:
+        lo, hi = self.scaled(self.box)
+        return np.asarray((self.scaled(points) - lo) / (hi - lo))
+
+    def from_unit(self, points: Reals) -> Reals:
+        lo, hi = self.scaled(self.box)
+        inside = np.clip(self.unscaled(lo + points * (hi - lo)), *self.box)
+        return np.where(points == 0, self.box[0], np.where(points == 1, self.box[1], inside))

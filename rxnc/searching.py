@@ -1,0 +1,93 @@
+"""The names that a statement varies, as a `Space`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rxnc.compiler.diagnostics import Span, error
+from rxnc.compiler.ir.distributions import Distribution
+from rxnc.compiler.ir.experiment import Searched, Setting
+from rxnc.compiler.ir.expr import ZERO, constant, symbol
+from rxnc.compiler.ir.priors import complaint
+from rxnc.planning import Plan
+from rxnc.runtime.kernel import Reals
+from rxnc.runtime.priors import CONTINUOUS, Prior
+from rxnc.runtime.space import Space
+
+
+def searched(plan: Plan[Any]) -> tuple[Searched, ...]:
+    """Where the names are left out: the parameters with priors that are not given or drawn."""
+    if plan.experiment.searched:
+        return plan.experiment.searched
+    across = plan.experiment.across
+    taken = plan.given_names | {entry.name for entry in across if isinstance(entry, Searched)}
+    found = tuple(
+        Searched(name, None, parameter.span)
+        for name, parameter in plan.model.parameters.items()
+        if parameter.prior and not parameter.random and name not in taken
+    )
+    if not found:
+        raise error(
+            "there is nothing to vary", hint="give a parameter a prior: `k ~ loguniform(a, b)`"
+        )
+    return found
+
+
+def prior_of(plan: Plan[Any], entry: Searched) -> Prior:
+    """An interval narrows the name's prior if it lies inside it, and else stands for a flat one."""
+    name, interval, span = entry
+    declared = plan.model.parameters[name].prior if name in plan.model.parameters else None
+    prior = declared and _numeric(plan, name, declared, span)
+    if interval is None:
+        if prior is None:
+            hint = f"give it a prior, or write `{name} in [lo, hi]`"
+            raise error(f"`{name}` has no range to search", span, hint)
+        return prior
+    lo, hi = (plan.number(end, span) for end in interval)
+    if not lo < hi:
+        raise error(f"the range [{lo:g}, {hi:g}] of `{name}` is empty", span)
+    if prior and prior.lo <= lo and hi <= prior.hi:
+        narrowed = Prior.of(prior.family, *prior.args, lo=lo, hi=hi)
+        if narrowed.mass > 0:
+            return narrowed
+    return Prior.of("loguniform" if prior and prior.is_logarithmic and lo > 0 else "flat", lo, hi)
+
+
+def _numeric(plan: Plan[Any], name: str, declared: Distribution, span: Span | None) -> Prior:
+    args = [plan.number(arg, span) for arg in declared.args]
+    lo, hi = [plan.number(end, span) for end in declared.bounds or ()] or (-math.inf, math.inf)
+    if declared.family not in CONTINUOUS:
+        raise error(
+            f"`{name}` has a discrete prior, and only continuous ranges can be searched", span
+        )
+    bounds = declared.bounds and (constant(lo), constant(hi))
+    if why := complaint(Distribution(declared.family, tuple(map(constant, args)), bounds)):
+        raise error(f"the prior of `{name}` is not valid: {why}", span)
+    prior = Prior.of(declared.family, *args, lo=lo, hi=hi)
+    if not (prior.lo < prior.hi and prior.mass > 0):
+        raise error(f"the prior of `{name}` has an empty range", span)
+    return prior
+
+
+def space_of(plan: Plan[Any]) -> Space:
+    if plan.rows.axes:
+        raise error("a batch in `given` cannot be combined with a search")
+    entries = searched(plan)
+    for name, _, span in entries:
+        if name in plan.given_names:
+            raise error(f"`{name}` is both given and searched", span)
+    return Space(
+        tuple(entry.name for entry in entries),
+        tuple(prior_of(plan, entry) for entry in entries),
+        np.array([plan.number(symbol(entry.name), entry.span) for entry in entries]),
+    )
+
+
+def rows_at(plan: Plan[Any], space: Space, points: Reals) -> Reals:
+    """Rows for `Plan.runs`, one for each point."""
+    rows = plan.inputs.table.repeat(len(points), axis=0)
+    rows[:, [plan.inputs.slot(Setting(name, ZERO)) for name in space.names]] = points
+    return rows
