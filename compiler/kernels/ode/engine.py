@@ -87,7 +87,7 @@ class OdeEngine(Engine):
             index = self._index(i)
             self.state.set(index, self._guard(index, y), live)
 
-        self.integrator.accept(live, store)
+        self.integrator.accept(live, segment.end, store)
 
     def _index(self, position: Operand) -> Operand:
         return look_up(self.code, self.field.components, position)

@@ -70,12 +70,10 @@ class Integrator:
             peak.set(i, maximum(abs(value), select(is_new, 0.0, peak[i])), lanes)
             step.y.set(i, value, lanes)
         self.tolerance.begin(lanes)
-        self.field.evaluate(time, step.y, step.trial_slope)
+        self._find_slope(lanes, time)
         fastest = code.variable(0.0)
-        for i in each(code, step.size):
-            slope = step.trial_slope[i]
-            step.slope.set(i, slope, lanes)
-            fastest.set(maximum(abs(slope) / peak[i], fastest.value), peak[i] > 0.0)
+        with code.range(step.size) as i:
+            fastest.set(maximum(abs(step.slope[i]) / peak[i], fastest.value), peak[i] > 0.0)
         span = select(limit < math.inf, limit, 1.0)
         h = minimum(_FIRST_CHANGE / fastest.value, span * _FIRST_SHARE)
         self._control.begin(lanes, maximum(h, 1e-100))
@@ -112,14 +110,36 @@ class Integrator:
             self._fail(collapsed, time)
         return Attempt(accepted & ~collapsed, end, select(h > 0.0, h, 1.0), stiffness.value)
 
-    def accept(self, lanes: Value, store: Callable[[Operand, Value], None]) -> None:
-        """Moves to `step.trial`, and hands each component of every lane to `store`."""
-        step, peak = self.step, self.tolerance.peak
-        for i in each(self.code, step.size):
+    def accept(self, lanes: Value, time: Value, store: Callable[[Operand, Value], None]) -> None:
+        """Moves to `step.trial`, which is at `time`, and hands each component to `store`."""
+        code, step, peak = self.code, self.step, self.tolerance.peak
+        has_dipped = code.variable(False)
+        for i in each(code, step.size):
             y = select(lanes, step.trial[i], step.y[i])
+            has_dipped.set(has_dipped.value | ((y < 0.0) & (step.y[i] >= 0.0)))
             step.y[i], peak[i] = y, maximum(abs(y), peak[i])
             step.slope.set(i, step.trial_slope[i], lanes)
             store(i, y)
+        with code.when(has_dipped.value, rare=True):
+            self._lift(has_dipped.value, time, store)
+
+    def _lift(self, lanes: Value, time: Value, store: Callable[[Operand, Value], None]) -> None:
+        """A value that only error has taken below 0 goes back to it, or `2 A ->` would run away."""
+        code, step = self.code, self.step
+        is_lifted = code.variable(False)
+        with code.range(step.size) as i:
+            y = select(lanes, self.tolerance.not_below_zero(i, step.y[i]), step.y[i])
+            is_lifted.set(is_lifted.value | (y > step.y[i]))
+            step.y[i] = y
+            store(i, y)
+        with code.when(is_lifted.value):
+            self._find_slope(is_lifted.value, time)
+
+    def _find_slope(self, lanes: Value, time: Value) -> None:
+        step = self.step
+        self.field.evaluate(time, step.y, step.error)
+        with self.code.range(step.size) as i:
+            step.slope.set(i, step.error[i], lanes)
 
     def _fail(self, lanes: Value, time: Value) -> None:
         code, step, names = self.code, self.step, self.field.names

@@ -1,7 +1,7 @@
 """Follows a run until nothing changes any more, and then holds that state up to the horizon.
 
-Near a steady state the stiff method's steps grow tenfold each, and become Newton's iteration. So the
-state found is the one that the run approaches, and it keeps every conserved total.
+Near a steady state the stiff method's steps grow tenfold each, and become Newton's iteration. So
+the state found is the one that the run approaches, and it keeps every conserved total.
 """
 
 from __future__ import annotations

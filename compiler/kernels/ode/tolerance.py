@@ -16,7 +16,7 @@ from rxnc.compiler.kernels.run import Run
 RTOL = 1e-7
 _DEPTH = 1e-6
 """Down to this share of its peak, a component keeps its relative accuracy. A looser `rtol` than
-the default raises it in proportion. Its cube serves where a far smaller value may yet grow large."""
+the default raises it in proportion. Its cube serves where a tiny value may yet grow large."""
 _ROUNDING, _LAST_RESORT = 1e-18, 1e-12
 """The most slack, as a share of the largest peak: as a rule, and for a run that has stalled."""
 _RELAXING, _TIGHTENING = 30.0, 0.95
@@ -65,7 +65,7 @@ class Tolerance:
         self._most_slack.set(0, maximum(slack, self._most_slack[0]), lanes)
 
     def weight(self, i: Operand, old: Value, new: Value) -> Value:
-        """One over the error allowed in a step from `old` to `new`, or NaN if `new` is not finite."""
+        """1 / the error allowed in a step from `old` to `new`, or NaN unless `new` is finite."""
         floor = fma(self.peak[i], self._share[i], self._slack.value)
         return 1.0 / fma(maximum(abs(old), abs(new)), self._rtol.value, floor) + (new - new)
 
