@@ -10,6 +10,7 @@ from rxnc.compiler.codegen.lanes import Value, fma, minimum, select
 from rxnc.compiler.codegen.random import minus_log
 from rxnc.compiler.ir.system import Channel
 from rxnc.compiler.kernels.contracts import Engine, Jump, Segment
+from rxnc.compiler.kernels.point import Point
 from rxnc.compiler.kernels.run import Run
 from rxnc.compiler.kernels.state import State
 
@@ -52,9 +53,10 @@ def check_rate_constants(run: Run) -> None:
 class DirectMethod(Engine):
     """For propensities that change only when the state jumps."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, state: State | None = None) -> None:
         super().__init__(run)
-        self.state = State(run, in_registers=len(self.system.components) <= _MAX_IN_REGISTERS)
+        in_registers = len(self.system.components) <= _MAX_IN_REGISTERS
+        self.state = State(run, in_registers) if state is None else state
         self._channels = self.system.channels
         self._names = [channel.name for channel in self._channels]
         self.is_random = bool(self._channels)
@@ -64,19 +66,22 @@ class DirectMethod(Engine):
 
     def propose(self, lanes: Value, limit: Value) -> Segment:
         run, point = self.run, self.run.now()
-        propensities = [point(self.system.propensity(channel)) for channel in self._channels]
+        propensities = self._propensities(point)
         self._sums = list(itertools.accumulate(propensities or [self.code.constant(0.0)]))
         self._check(lanes, propensities)
         total = self._sums[-1]
-        for_time, for_choice = run.generator.pair()
+        for_time, self._for_choice = run.generator.pair()
         numerator, denominator = minus_log(for_time)
         # Adding 0 turns a total of -0.0, as from 0 * (0 - 1), into one that waits for ever.
         speed = fma(denominator, total, 0.0)
         # Decided without the division, so that the next step need not wait for it.
         self._fires = lanes & (numerator < (limit - point.time) * denominator * total)
-        self._position = for_choice * total
+        self._position = self._for_choice * total
         self._end = minimum(point.time + numerator / speed, limit)
         return Segment(run, lanes, point.time, self._end, lambda i: [self.state[i]])
+
+    def _propensities(self, point: Point) -> list[Value]:
+        return [point(self.system.propensity(channel)) for channel in self._channels]
 
     def _check(self, lanes: Value, propensities: list[Value]) -> None:
         laws = [a for a, c in zip(propensities, self._channels, strict=True) if _is_open_ended(c)]
