@@ -73,6 +73,13 @@ class Plan(Generic[OptionsT]):
         self.rows, self.variant = self.inputs.rows, self.inputs.variant
         values = {name: (self._option(name, *entry), entry[1]) for name, entry in raw.items()}
         self.options = read_options(self.verb.Options, experiment.verb, values)
+        self.steady = None
+        if experiment.steady is not None:
+            from rxnc.steady import SteadyStart
+
+            self.steady = SteadyStart(
+                variants, self.variant, defaults, given, drawn, experiment.steady
+            )
         self.queries: list[Query] = self.verb.queries(self)
 
     def _option(self, name: str, value: Any, span: Span | None) -> Any:
@@ -124,13 +131,14 @@ class Plan(Generic[OptionsT]):
         max_steps = options.max_steps or manifest.max_steps * (
             _LONE_PATIENCE if query.is_lone else 1
         )
-        return Runs(
+        runs = Runs(
             kernel,
             Task(rows, settings, times, control.seed, max_steps, **task),
             control,
             gives_up=options.max_steps is None and not keeps_failures,
             keeps_failures=keeps_failures,
         )
+        return self.steady.runs(runs, options) if self.steady else runs
 
     def _over_posterior(self, rows: Reals) -> Reals:
         if len(rows) > 1:

@@ -101,7 +101,7 @@ class Variants:
     """All that has been worked out for one model."""
 
     def __init__(self, model: Model, provider: KernelProvider = provide) -> None:
-        self.model, self._provider = model, provider
+        self.model, self.provider = model, provider
         self.get = functools.lru_cache(_REMEMBERED)(self._get)
 
     @functools.cached_property
@@ -119,4 +119,4 @@ class Variants:
 
     def _get(self, engine: str, replacements: Replacements) -> Variant:
         model = _replaced(self.model, dict(replacements)) if replacements else self.model
-        return Variant(model, engine, self._provider)
+        return Variant(model, engine, self.provider)
