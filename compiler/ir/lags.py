@@ -5,6 +5,11 @@ from __future__ import annotations
 from rxnc.compiler.ir.expr import TIME, ZERO, Expr, fold, make
 
 
+def past_time(lag: Expr) -> Expr:
+    """The time that a lag looks up: a little late, so that 0.3 - 0.2 sees a jump at 0.1."""
+    return TIME * (1 + 2.0**-50) - lag
+
+
 def spread_delays(root: Expr) -> Expr:
     """`delay(f(x, time), lag)` becomes `f(delay(x, lag), max(time - lag, 0))`."""
 

@@ -13,7 +13,7 @@ from rxnc.compiler.codegen.lanes import Value, floor, fma, maximum, minimum, sel
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.calculus import directional
 from rxnc.compiler.ir.expr import ONE, TIME, Expr, find, make, postorder
-from rxnc.compiler.ir.lags import spread_delays
+from rxnc.compiler.ir.lags import past_time, spread_delays
 from rxnc.compiler.kernels.contracts import Segment
 from rxnc.compiler.kernels.crossings import intervals
 from rxnc.compiler.kernels.crossings.intervals import Interval
@@ -56,6 +56,7 @@ class RoughRanges:
         self.segment, self.lo, self.hi = segment, lo, hi
         self._point = segment.at(lo)
         self._bounds: dict[Expr, Interval] = {}
+        self._jumps_in_past: dict[Expr, Value] = {}
         if segment.degree:
             self._first, self._last = ((t - segment.origin) / segment.width for t in (lo, hi))
 
@@ -83,7 +84,9 @@ class RoughRanges:
         args = [self._bounds[arg] for arg in node.args]
         if node.op == "delay":
             history = cast("History", self.segment.run.handlers["delay"])
-            return history.bounds(node, self(TIME - node.args[1]))
+            times = self(past_time(node.args[1]))
+            bounds, self._jumps_in_past[node] = history.bounds(node.args[0].value, times)
+            return bounds
         if node.op == "mul" and node.args[0] is node.args[1]:
             return intervals.square(args[0])
         if node.op == "pow" and node.args[1].is_constant:
@@ -143,6 +146,8 @@ class Ranges(RoughRanges):
                 continue
             if node.op in ("floor", "ceil"):
                 result |= self(node).lo != self(node).hi
+            elif node.op == "delay":
+                result |= self._jumps_in_past[node]
             elif node.op == "select":
                 result |= self(node.args[0]).lo ^ self(node.args[0]).hi
             elif node.op in ("div", "tan", "pow"):
