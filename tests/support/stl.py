@@ -10,7 +10,14 @@ import itertools
 import operator
 from fractions import Fraction
 
+import numpy as np
 from hypothesis import strategies as st
+
+from rxnc.compiler.syntax import reader
+from rxnc.given import from_python
+from rxnc.planning import Plan
+from rxnc.runtime.control import Control
+from rxnc.runtime.executor import Threads
 
 ZERO = Fraction(0)
 COMPARE = {
@@ -156,3 +163,14 @@ def random_path(rng, unit, length, is_linear):
         times.append(times[-1] + unit * rng.choice([0, 1, 1, 1, 1, 2, 2, 3]))
     signals = {name: [Fraction(rng.randint(0, 4)) for _ in times] for name in "xy"}
     return Path(times, signals, is_linear)
+
+
+def values_of_runs(model, texts, runs, given=None, capacity=None, **options):
+    """Each run's value of each formula or path quantity, all from one kernel."""
+    statements = [f"estimate {'P' if text[0] in 'FG(' else 'E'}({text})" for text in texts]
+    experiments = reader.extend(model.program.model, "\n".join(statements), "test").experiments
+    plan = Plan(model._variants, experiments[0], given=from_python(given or {}), options=options)
+    query = plan.query(values=tuple(experiment.target for experiment in experiments))
+    source = plan.runs(query, Control(1, Threads(1)))
+    source.kernel.capacity = capacity or source.kernel.capacity
+    return np.concatenate([batch.values for batch in source.take(runs)])

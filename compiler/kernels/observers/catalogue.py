@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir import paths
-from rxnc.compiler.ir.expr import Expr
+from rxnc.compiler.ir.expr import TRUE, Expr
 from rxnc.compiler.ir.operators import TEMPORAL
 from rxnc.compiler.kernels.contracts import PathObserver
 from rxnc.compiler.kernels.observers import deadlines, quantities
@@ -50,15 +50,28 @@ def _verdict(run: Run, node: Expr) -> PathObserver:
     # Between jumps, `a U b` turns on whether `b` has a first instant, which reals cannot tell.
     if paths.is_flat(node) and not (node.op == "until" and moves(run, node)):
         return FlatMonitor(run, node)
-    changes_at_random = not (moves(run, node) or run.system.actions)
-    if changes_at_random and (shape := deadlines.shape_of(node)):
+    if shape := _simple_shape(run, node):
         return deadlines.DeadlineMonitor(run, node, shape)
     return _general(run, node)
 
 
 def _robustness(run: Run, node: Expr) -> PathObserver:
     (formula,) = node.args
-    if paths.is_flat(formula) and formula.op != "until" and not is_replay(run):
+    if is_replay(run):
+        return _general(run, node)
+    if paths.is_flat(formula) and formula.op != "until":
         margin = paths.margin(formula.args[2])
         return quantities.Extremum(run, node, formula, margin, formula.op == "eventually")
+    if paths.is_flat(formula) and not moves(run, formula):
+        return quantities.UntilRobustness(run, node)
+    shape = _simple_shape(run, formula)
+    if shape and not shape.wants_goal and shape.meanwhile is TRUE:
+        from rxnc.compiler.kernels.observers.sustained import SustainedRobustness
+
+        return SustainedRobustness(run, node, shape)
     return _general(run, node)
+
+
+def _simple_shape(run: Run, formula: Expr) -> deadlines.Shape | None:
+    changes_at_random = not (moves(run, formula) or run.system.actions)
+    return deadlines.shape_of(formula) if changes_at_random else None

@@ -14,7 +14,9 @@ from rxnc.compiler.ir import paths
 from rxnc.compiler.ir.expr import Expr, make
 from rxnc.compiler.kernels.contracts import PathObserver, Segment
 from rxnc.compiler.kernels.observers.motion import is_replay
+from rxnc.compiler.kernels.observers.rings import TOO_BUSY
 from rxnc.compiler.kernels.observers.signals.answers import Answer, Best, FirstTime, RiseCount
+from rxnc.compiler.kernels.observers.signals.atoms import Consumer
 from rxnc.compiler.kernels.observers.signals.clock import Clock
 from rxnc.compiler.kernels.observers.signals.lines import Order
 from rxnc.compiler.kernels.observers.signals.network import Network
@@ -41,6 +43,8 @@ class NestedMonitor(PathObserver):
             self._answer = (FirstTime if outer.op == "first" else RiseCount)(clock, outer, signal)
         else:
             self._answer = Best(clock, outer, signal, Order(outer.op == "eventually"))
+        order = Order(outer.op != "always")
+        self._consumer = Consumer(order, self._answer.value, self._relieve)
         self._open, self._next_look = run.variable(MASK), run.array(1, INT)
         self._least_wait = _CHEAP_STEPS if run.system.engine == "ssa" else _COSTLY_STEPS
 
@@ -52,7 +56,7 @@ class NestedMonitor(PathObserver):
         if is_replay(self.run):
             first_time = maximum(self.run.argument_array("trace")[0], 0.0)
             for atom in self._network.atoms:
-                with atom.writing(lanes) as (lane, output):
+                with atom.writing(lanes) as (lane, _, output, _):
                     output.level(self._clock.cell(first_time, lane), self._unrecorded())
 
     def _unrecorded(self) -> Value:
@@ -66,7 +70,7 @@ class NestedMonitor(PathObserver):
     def observe(self, segment: Segment) -> None:
         watched = replace(segment, live=segment.live & self._open.value)
         for atom in self._network.atoms:
-            atom.observe(watched, self._relieve)
+            atom.observe(watched, self._consumer)
 
     def _relieve(self, lanes: Value) -> None:
         self._look(lanes & (self._store.backlog[0] >= _MAX_BACKLOG), self.code.constant(False))
@@ -79,11 +83,7 @@ class NestedMonitor(PathObserver):
         with self.code.when(due):
             self._look(due, has_ended)
             self._next_look.set(0, steps + (steps >> 2) + self._least_wait, due)
-            run.overflow(
-                due & (self._store.overflowed[0] != 0),
-                "the formula's conditions change too often within its windows for the monitor to "
-                "hold them; narrow the inner windows",
-            )
+            run.overflow(due & (self._store.overflowed[0] != 0), TOO_BUSY)
             self._open.set(self._open.value & ~(due & (self._answer.is_final[0] != 0)))
 
     def _look(self, lanes: Value, has_ended: Value) -> None:

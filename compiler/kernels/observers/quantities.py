@@ -11,6 +11,7 @@ import numpy as np
 
 from rxnc.compiler.codegen.lanes import MASK, Value, fma, maximum, minimum, select
 from rxnc.compiler.diagnostics import error
+from rxnc.compiler.ir import paths
 from rxnc.compiler.ir.expr import ZERO, Expr
 from rxnc.compiler.kernels.contracts import Jump, PathObserver, Segment
 from rxnc.compiler.kernels.crossings import pieces
@@ -99,6 +100,29 @@ class Extremum(Quantity):
     @property
     def result(self) -> Value:
         return (self.value.value if self._is_max else -self.value.value) + 0.0
+
+
+class UntilRobustness(Extremum):
+    """Of `a U b` over conditions that change only in jumps."""
+
+    def __init__(self, run: Run, node: Expr) -> None:
+        (until,) = node.args
+        super().__init__(run, node, until, paths.margin(until.args[3]), is_max=True)
+        self._meanwhile, self._so_far = paths.margin(until.args[2]), run.variable()
+
+    def start(self, lanes: Value) -> None:
+        super().start(lanes)
+        self._so_far.set(math.inf, lanes)
+
+    def observe(self, segment: Segment) -> None:
+        from rxnc.compiler.codegen.maths import FUNCTIONS
+
+        point, before = segment.at(segment.start), self._so_far.value
+        throughout = FUNCTIONS["min"](point(self._meanwhile), before)
+        if self._lo is not ZERO:
+            before = select(segment.start < self.lo, throughout, before)
+        self._include(FUNCTIONS["min"](point(self._expr), before), self.clipped(segment).live)
+        self._so_far.set(throughout, segment.live)
 
 
 class Integral(Quantity):

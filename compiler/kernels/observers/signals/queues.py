@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 from rxnc.compiler.codegen.lanes import INT, REAL, Operand, Value, maximum, select
 from rxnc.compiler.codegen.memory import Array, Variable
+from rxnc.compiler.kernels.observers.rings import pinned
 from rxnc.compiler.kernels.observers.signals.lines import LEVEL, Line
 from rxnc.compiler.kernels.run import Run
 
@@ -70,10 +70,7 @@ class Ring:
     """One lane's entries of a buffer, each a cell followed by reals. Indices only ever grow."""
 
     def __init__(self, visit: Visit, buffer: Array, reals: int) -> None:
-        # Worked out once, since LLVM cannot tell that stores to the ring leave its address alone.
-        column = buffer.lane(visit.lane)
-        address = column.base()
-        self._words = replace(column, base=lambda: address)
+        self._words = pinned(buffer.lane(visit.lane))
         self._mask, self._width = visit.capacity - 1, 1 + reals
 
     def _entry(self, index: Value) -> Array:
@@ -110,11 +107,12 @@ class Signal:
 
     @contextmanager
     def writing(self, visit: Visit) -> Iterator[Writer]:
-        """What is written, here or since the last check, is checked for room afterwards."""
+        """Afterwards, checks that there was room for all that is unread."""
         writer = Writer(visit, self)
         yield writer
         for cursor in self.cursors:
-            visit.need(writer.count.value - cursor.lane(visit.lane)[0])
+            # A reader looks one entry back, and an atom writes one ahead.
+            visit.need(writer.count.value + 1 - cursor.lane(visit.lane)[0])
 
 
 class Cursor:
@@ -160,6 +158,15 @@ class Writer:
         self._ring = Ring(visit, signal.buffer, signal.reals)
         self.count, self.known = visit.hold(signal.count), visit.hold(signal.known)
         self._first, self._source = visit.local(math.nan), visit.local(LEVEL)
+
+    def append(self, end: Value, *reals: Value, where: Value, joins: Value | None = None) -> Value:
+        """Without a branch, for pieces that come at random. Gives whether it was written."""
+        is_new = where & (end > self.known.value)
+        index = self.count.value if joins is None else self.count.value - (is_new & joins).to_int()
+        self._ring.put(index, end, *(reals[0], reals[-1])[: 1 + self._is_linear])
+        self.count.set(index + is_new.to_int())
+        self.known.set(end, where=is_new)
+        return is_new
 
     def level(self, end: Value, value: Value) -> None:
         """The value from what is known up to `end`. Nothing, if that much is known already."""

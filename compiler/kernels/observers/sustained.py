@@ -1,0 +1,234 @@
+"""The robustness of `F (p and G q)` and its dual, on paths that change at random times.
+
+It is the greatest, over all starts, of the least of p at the start and of q over the wait that
+follows. Steps are only logged, in vector code. Their extremes over groups bound that value for a
+whole group of starts, and only the few groups whose bound beats the best so far are read again.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+
+from rxnc.compiler.codegen.lanes import INT, MASK, Operand, Value, maximum, minimum, select
+from rxnc.compiler.codegen.memory import Array, Variable
+from rxnc.compiler.ir import paths
+from rxnc.compiler.ir.expr import TRUE, Expr
+from rxnc.compiler.kernels.contracts import PathObserver, Segment
+from rxnc.compiler.kernels.observers.deadlines import Shape
+from rxnc.compiler.kernels.observers.rings import TOO_BUSY, pinned
+from rxnc.compiler.kernels.point import Point
+from rxnc.compiler.kernels.run import Run
+
+_SHIFT = 4
+_GROUP = 1 << _SHIFT
+# A group's words: what is known of it, and then a row of time, q and perhaps p for each step.
+_START, _LEAST, _BOUND, _CORE, _BEYOND, _ROWS = range(6)
+_TIME, _HELD, _TRIGGER = range(3)
+_ENTRIES_PER_GROUP = 4
+_GROUPS_PER_LOOK = 40
+
+
+class _Log:
+    """A ring of groups, of every lane or of one."""
+
+    def __init__(self, run: Run, words: Array, columns: int) -> None:
+        self.slots = run.argument("capacity") // _ENTRIES_PER_GROUP
+        self._words, self._columns = pinned(words), columns
+        self.trigger_column = columns - 1
+        """Without a p, q stands in for it."""
+
+    def __getitem__(self, group: Value) -> Array:
+        return self._words + (group & (self.slots - 1)) * (_ROWS + _GROUP * self._columns)
+
+    def row(self, group: Value, position: Operand) -> Array:
+        return self[group] + (position * self._columns + _ROWS)
+
+    def step(self, index: Value) -> Array:
+        return self.row(index >> _SHIFT, index & (_GROUP - 1))
+
+
+class SustainedRobustness(PathObserver):
+    """All lanes log to the same row, so a run's record cannot be moved to another workspace."""
+
+    def __init__(self, run: Run, node: Expr, shape: Shape) -> None:
+        super().__init__(run, node)
+        self._shape = shape
+        self._margins = [-paths.margin(shape.goal)]
+        self._margins += [] if shape.trigger is TRUE else [paths.margin(shape.trigger)]
+        self._columns = 1 + len(self._margins)
+        self._buffer = run.buffer(-(-(_ROWS + _GROUP * self._columns) // _ENTRIES_PER_GROUP))
+        self._steps, self._groups = (run.array(1, INT).lane(0) for _ in range(2))
+        self._first, self._next_look = run.array(1, INT), run.array(1, INT)
+        self._best, self._open = run.array(1), run.variable(MASK)
+        self._is_written = False
+
+    def start(self, lanes: Value) -> None:
+        self._first.set(0, self._groups[0], lanes)
+        self._next_look.set(0, self._groups[0] + _GROUPS_PER_LOOK, lanes)
+        self._best.set(0, -math.inf, lanes)
+        self._open.set(self._open.value | lanes)
+
+    def observe(self, segment: Segment) -> None:
+        # The instant that ends a run adds nothing, since only a reaction could change the state.
+        if not self._is_written:
+            self._is_written = True
+            self._note(segment.at(segment.start), segment.live, segment.end)
+
+    def _note(self, point: Point, live: Value, end: Value) -> None:
+        shape, constants = self._shape, self.run.constants
+        row = _Log(self.run, self._buffer, self._columns).step(self._steps[0])
+        self._steps[0] += 1
+        margins = list(map(point, self._margins))
+        for column, value in enumerate([point.time, *margins]):
+            row[column] = value
+        for column, value in enumerate(margins, start=_HELD):
+            with self.code.when(value.is_nan(), rare=True):
+                latest = constants[shape.hi + shape.wait if column == _HELD else shape.hi]
+                has_begun = (end > constants[shape.lo]) | (point.time >= constants[shape.lo])
+                matters = live & has_begun & (point.time <= latest)
+                self._best.set(0, math.nan, matters & value.is_nan())
+                row.set(column, math.inf, value.is_nan())
+
+    def catch_up(self, lanes: Value, ended: Value) -> None:
+        run, code, time = self.run, self.code, self.run.time.value
+        with code.while_any(lambda: (self._steps[0] & (_GROUP - 1)) != 0):
+            self._note(run.now(), code.constant(False), time)
+        log, groups = _Log(run, self._buffer, self._columns), self._steps[0] >> _SHIFT
+        with code.range(groups, start=self._groups[0]) as group:
+            self._summarise(log, group)
+        self._groups[0] = groups
+
+        lanes &= self._open.value
+        overflows = lanes & (groups - self._first[0] >= log.slots)
+        run.overflow(overflows, TOO_BUSY)
+        has_ended = ended | (time > run.constants[self._shape.hi + self._shape.wait])
+        is_due = (groups >= self._next_look[0]) | has_ended
+        due = lanes & ~overflows & is_due
+        with code.when(due):
+            known = select(has_ended, math.inf, time)
+            with code.each_lane(due) as lane:
+                code.call(self._look, lane, known[lane], inline=False)
+            # A look reads all the groups that wait, so as many again must come before the next.
+            waiting = maximum(groups - self._first[0], _GROUPS_PER_LOOK)
+            self._next_look.set(0, groups + waiting, due)
+            self._open.set(self._open.value & ~(due & has_ended))
+
+    def _summarise(self, log: _Log, group: Value) -> None:
+        rows = [log.row(group, position) for position in range(_GROUP)]
+        held = [row[_HELD] for row in rows]
+        at_start = held
+        if self._columns > _TRIGGER:
+            at_start = [minimum(row[_TRIGGER], q) for row, q in zip(rows, held, strict=True)]
+        words = log[group]
+        words[_START], words[_LEAST] = rows[0][_TIME], reduce(minimum, held)
+        words[_BOUND] = reduce(maximum, at_start)
+
+    def _look(self, lane: Value, known: Value) -> None:
+        shape, code = self._shape, self.code
+        log = _Log(self.run, self._buffer.lane(lane), self._columns)
+        times = (self.run.constants[x].broadcast()[lane] for x in (shape.lo, shape.hi, shape.wait))
+        first, best = self._first.lane(lane), self._best.lane(lane)
+        search = _Search(log, self._groups[0], *times, code.variable(best[0], varying=False))
+        ready, likeliest = search.bound(first[0], known)
+        # The likeliest group goes first, and then few others are worth reading.
+        with code.range(ready, start=first[0] - (ready > first[0]).to_int()) as position:
+            group = select(position < first[0], likeliest, position)
+            with code.when(log[group][_BOUND] > search.best.value):
+                search.read(group)
+                log[group][_BOUND] = -math.inf
+        first[0], best[0] = ready, search.best.value
+
+    @property
+    def settled(self) -> Value:
+        return ~self._open.value
+
+    @property
+    def result(self) -> Value:
+        return (-self._best[0] if self.node.args[0].op == "always" else self._best[0]) + 0.0
+
+
+class _Search:
+    """Scalar work on one lane's log, which ends before the group `groups`."""
+
+    def __init__(
+        self, log: _Log, groups: Value, lo: Value, hi: Value, wait: Value, best: Variable
+    ) -> None:
+        self._log, self._groups, self._code = log, groups, groups.code
+        self._lo, self._hi, self._wait, self.best = lo, hi, wait, best
+        # The ring keeps a slot free, so the last group can be given an end.
+        log[groups][_START] = log.row(groups, 0)[_TIME] = math.inf
+
+    def _local(self, initial: Operand) -> Variable:
+        return self._code.variable(initial, varying=False)
+
+    def bound(self, first: Value, known: Value) -> tuple[Value, Value]:
+        """Bounds the groups whose waits all end before `known`. Gives the group after them, and
+        the one with the greatest bound.
+
+        A group's core is the later groups that lie wholly within each of its waits. Cores slide
+        along, so their minima come from two stacks: minima up to `middle`, and one from there on.
+        """
+        log, code = self._log, self._code
+        cursor, beyond, middle, likeliest = (self._local(first) for _ in range(4))
+        from_middle, greatest = self._local(math.inf), self._local(-math.inf)
+        with code.loop() as loop:
+            group = cursor.value
+            start, end = log[group][_START], log[group + 1][_START]
+            loop.exit_if((group >= self._groups) | (start > self._hi))
+            loop.exit_if((end + self._wait >= known) & (known < math.inf))
+            deadline = maximum(start, self._lo) + self._wait
+            with code.when(end > self._lo):
+                beyond.set(maximum(beyond.value, group + 1))
+                with code.while_any(
+                    lambda: (
+                        (beyond.value < self._groups) & (log[beyond.value + 1][_START] <= deadline)
+                    )
+                ):
+                    from_middle.set(minimum(log[beyond.value][_LEAST], from_middle.value))
+                    beyond.add(1)
+                with code.when(middle.value <= group):
+                    least = self._local(math.inf)
+                    with code.range(group - 1, start=beyond.value - 1, step=-1) as later:
+                        log[later][_CORE] = least.value
+                        least.set(minimum(log[later][_LEAST], least.value))
+                    middle.set(beyond.value)
+                    from_middle.set(math.inf)
+                log[group][_CORE] = minimum(log[group][_CORE], from_middle.value)
+                log[group].view(INT)[_BEYOND] = beyond.value
+            bound = minimum(log[group][_BOUND], log[group][_CORE])
+            log[group][_BOUND] = bound = select(end > self._lo, bound, -math.inf)
+            likeliest.set(group, where=bound >= greatest.value)
+            greatest.set(maximum(bound, greatest.value))
+            cursor.add(1)
+        return cursor.value, likeliest.value
+
+    def read(self, group: Value) -> None:
+        """Raises `best` to the exact value of each start in the group."""
+        log, code = self._log, self._code
+        to_the_end, least = code.scratch(_GROUP).lane(0), code.constant(math.inf)
+        for position in reversed(range(_GROUP)):
+            to_the_end[position] = least = minimum(log.row(group, position)[_HELD], least)
+        ahead = self._local(log[group].view(INT)[_BEYOND] << _SHIFT)
+        afterwards, cursor = self._local(log[group][_CORE]), self._local(0)
+        with code.loop() as loop:
+            position = cursor.value
+            row, following = log.row(group, position), (group << _SHIFT) + position + 1
+            start = maximum(row[_TIME], self._lo)
+            loop.exit_if((start > self._hi) | (afterwards.value <= self.best.value))
+            deadline = start + self._wait
+            within = self._local(to_the_end[position])
+            with code.when(log.row(group, _GROUP - 1)[_TIME] > deadline):
+                within.set(row[_HELD])
+                self._scan(self._local(following), deadline, within)
+            value = minimum(within.value, row[log.trigger_column])
+            with code.when((value > self.best.value) & (log.step(following)[_TIME] > self._lo)):
+                self._scan(ahead, deadline, afterwards)
+                self.best.set(maximum(minimum(value, afterwards.value), self.best.value))
+            cursor.add(1)
+            loop.exit_if(cursor.value == _GROUP)
+
+    def _scan(self, index: Variable, deadline: Value, least: Variable) -> None:
+        with self._code.while_any(lambda: self._log.step(index.value)[_TIME] <= deadline):
+            least.set(minimum(self._log.step(index.value)[_HELD], least.value))
+            index.add(1)
