@@ -33,6 +33,13 @@ class _Driver:
         self.query = Query(run)
         self.recorder = Recorder(run) if run.request.recorded else None
         run.observers = [*self.query.observers, *filter(None, [self.recorder])]
+        exprs = [*run.system.expressions(), *run.request.values, *run.request.recorded]
+        self.history = None
+        if any("delay" in expr.varies for expr in exprs):
+            from rxnc.compiler.kernels.history import History
+
+            self.history = History(run, exprs)
+            run.observers.append(self.history)
         self.engine = run.engine = choice.engine(run)
         self.events = None
         if run.system.actions:
@@ -40,7 +47,6 @@ class _Driver:
 
             self.events = Events(run)
         self.horizon = run.array(1)
-        exprs = [*run.system.expressions(), *run.request.values, *run.request.recorded]
         self.draws_constants = bool(find("random", *exprs))
         self.is_random = self.engine.is_random or self.draws_constants
         self.is_random |= run.request.choice("draws_rows", False)
@@ -101,19 +107,27 @@ class _Driver:
             roster.retire(run, over_limit, self.query.values())
 
     def _step(self, lanes: Value) -> None:
-        run, engine, events = self.run, self.engine, self.events
+        run, engine, events, history = self.run, self.engine, self.events, self.history
+        if events:
+            events.fire(lanes)
+            run.active.set(run.active.value & (run.time.value < self.horizon[0]))
+            lanes = run.active.value
         if run.steps is not run.events:
             run.steps.add(1, where=lanes)
         limit = minimum(events.next_time, self.horizon[0]) if events else self.horizon[0]
+        if history:
+            limit = history.limit(lanes, limit)
         segment = engine.propose(lanes, limit)
+        if history:
+            segment = history.extend(segment)
         if events:
             segment = events.cut(segment)
         self._observe(segment)
         run.time.set(segment.end, where=segment.live)
         engine.commit(segment)
-        if events:
-            events.fire(segment.live & run.active.value)
-        run.active.set(run.active.value & ~self._settled() & (run.time.value < self.horizon[0]))
+        going = run.active.value & ~self._settled()
+        # Events at the horizon still have to fire.
+        run.active.set(going if events else going & (run.time.value < self.horizon[0]))
 
     def _observe(self, segment: Segment) -> None:
         for observer in self.run.observers:
