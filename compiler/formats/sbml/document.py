@@ -21,8 +21,15 @@ _MAX_ERRORS = 10
 _PACKAGE = re.compile(r"http://www\.sbml\.org/sbml/level3/version\d+/(\w+)/version\d+")
 _DRAWING_PACKAGES = {"layout", "render", "groups"}
 _ACCEPTED_PACKAGES = _DRAWING_PACKAGES | {"comp", "l3v2extendedmath"}
-# Faults in the XML declaration, annotations and notes, which carry no mathematics.
-_HARMLESS_ERRORS = {1002, 1003, 10101, *range(10401, 10405), *range(10801, 10806)}
+# Faults in what carries no mathematics, by libsbml's numbers.
+_HARMLESS_ERRORS = {
+    *(1002, 1003, 10101),  # the XML declaration
+    *(10307, 10308, 10309),  # metaids and SBO terms
+    *range(10401, 10405),  # annotations
+    *range(10801, 10806),  # notes
+    *(10311, *range(20401, 20422)),  # units
+    *(20203, 21103, 21123),  # empty lists
+}
 _CHECKS_OF_STYLE = (
     libsbml.LIBSBML_CAT_UNITS_CONSISTENCY,
     libsbml.LIBSBML_CAT_SBO_CONSISTENCY,

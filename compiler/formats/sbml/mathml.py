@@ -22,6 +22,7 @@ from rxnc.compiler.ir.expr import (
     as_number,
     constant,
     make,
+    postorder,
     product,
     substitute,
     total,
@@ -29,6 +30,8 @@ from rxnc.compiler.ir.expr import (
 
 AVOGADRO = 6.02214179e23  # the value that SBML Level 3 fixes
 MAX_CALL_DEPTH = 100
+MAX_FUNCTION_SIZE = 50_000
+_ANNOTATIONS = "http://sbml.org/annotations"
 
 # Operators that MathML and the IR share, by their names in libsbml.
 SHARED = {
@@ -209,11 +212,23 @@ class MathReader:
                 raise self._fault(f"the function `{name}` calls itself", definition)
             if len(self._calling) == MAX_CALL_DEPTH:
                 raise self._fault(f"function calls are nested over {MAX_CALL_DEPTH} deep", element)
-            scope = {definition.getArgument(i).getName(): x for i, x in enumerate(formals)}
             self._calling.append(name)
-            self._bodies[name] = self._read(definition.getBody(), definition, scope)
+            self._bodies[name] = self._body(definition, formals)
             self._calling.pop()
         return substitute(self._bodies[name], dict(zip(formals, args, strict=True)))
+
+    def _body(self, definition: Any, formals: list[Expr]) -> Expr:
+        # Some tools, such as COPASI, put a function's real meaning in an annotation.
+        name, annotation = definition.getId(), definition.getAnnotationString()
+        if f"{_ANNOTATIONS}/distribution" in annotation:
+            raise self._fault(f"`{name}` draws random numbers, which is not supported", definition)
+        if f"{_ANNOTATIONS}/symbols" in annotation and "/Derivative" in annotation and formals:
+            return make("derivative", formals[0])
+        scope = {definition.getArgument(i).getName(): x for i, x in enumerate(formals)}
+        body = self._read(definition.getBody(), definition, scope)
+        if sum(1 for _ in postorder([body])) > MAX_FUNCTION_SIZE:
+            raise self._fault(f"`{name}` expands to over {MAX_FUNCTION_SIZE:,} terms", definition)
+        return body
 
     def _fault(self, message: str, element: Any, hint: str | None = None) -> SourceError:
         return error(message, self._document.span(element), hint)

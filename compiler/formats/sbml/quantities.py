@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from rxnc.compiler.diagnostics import Span
 from rxnc.compiler.formats.sbml.document import Document
-from rxnc.compiler.ir.expr import ZERO, Expr, constant, symbol
+from rxnc.compiler.ir.expr import ONE, ZERO, Expr, constant, symbol
 from rxnc.compiler.ir.model import Location
 
 
@@ -48,7 +48,9 @@ def declared_quantities(document: Document) -> Iterator[Quantity]:
         is_set = compartment.isSetSize() or model.getLevel() == 1
         if compartment.getSpatialDimensionsAsDouble() == 0 and not is_set:
             points.add(compartment.getId())
-        yield quantity(compartment, "compartment", _value(is_set, compartment.getSize()))
+            yield quantity(compartment, "compartment", ONE)
+        else:
+            yield quantity(compartment, "compartment", _value(is_set, compartment.getSize()))
 
     for species in model.getListOfSpecies():
         is_amount = species.getHasOnlySubstanceUnits() or species.getCompartment() in points
