@@ -28,6 +28,7 @@ from rxnc.variants import Query, Variant, Variants
 
 _EVENTUALLY = np.array([1e100])
 _MAX_STEPS = 10**7
+_CUT_SHORT = "the search for a steady state was cut short"
 
 
 def _at_time_zero(expr: Expr) -> Expr:
@@ -79,7 +80,7 @@ class SteadyStart:
         if find("random", *system.expressions()) or find("draw", *system.expressions()):
             raise error(
                 "the steady state of a model with drawn values would differ from run to run",
-                hint="give each `random` a value in `steady(...)`, and use a batch in place of `across`",
+                hint="give each `random` a value in `steady(...)`; for `across`, use a batch",
             )
         changed = {index for action in system.actions for index, _ in action.assignments}
         changed |= {i for i, slope in enumerate(system.drift()) if slope is not ZERO}
@@ -125,10 +126,8 @@ class SteadyStart:
         )
         values = samples[:, 0]
         failures = {
-            int(
-                row
-            ): f"before the experiment, {faults.get(int(row), 'no steady state was reached within the limits')}"
-            for row in np.flatnonzero(np.isnan(values).any(axis=1))
+            row: f"before the experiment, {faults.get(row, _CUT_SHORT)}"
+            for row in np.flatnonzero(np.isnan(values).any(axis=1)).tolist()
         }
         return self._after(rows, np.nan_to_num(values)), failures
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rxnc.compiler.diagnostics import error
+from rxnc.compiler.ir.switches import hold_switches
 from rxnc.compiler.kernels.contracts import Choice
 from rxnc.compiler.kernels.ode.engine import OdeEngine
 from rxnc.compiler.kernels.ode.steady import SteadyEngine
@@ -23,4 +24,4 @@ def choose(request: Request, vector_lanes: int) -> Choice:
                 f"`ode` cannot honour the delay of `{channel.name}`", hint="use `engine = ssa`"
             )
     engine = SteadyEngine if request.choice("steady") else OdeEngine
-    return Choice(engine, 1 if request.is_lone else vector_lanes, system)
+    return Choice(engine, 1 if request.is_lone else vector_lanes, hold_switches(system))

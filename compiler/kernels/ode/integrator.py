@@ -23,7 +23,7 @@ _COLLAPSE = (
     "`{culprit}` blows up at time {time}, or changes too abruptly for any step size; check the "
     "signs and rates that drive it, or stop before that time"
 )
-_FIRST_CHANGE, _FIRST_SHARE = 0.01, 1e-3
+_FIRST_CHANGE, _FIRST_SHARE = 0.05, 1e-3
 _LEAST_STEPS = 64
 """What depends on time is looked at this often at least, even while nothing seems to move."""
 
@@ -57,6 +57,7 @@ class Integrator:
         """New runs begin, which forget all that the lanes' last ones learnt."""
         self.tolerance.start(lanes)
         self._switch.start(lanes)
+        self._control.h.set(0.0, lanes)
 
     def begin(
         self, lanes: Value, time: Value, limit: Value, values: Callable[[Operand], Value]
@@ -75,7 +76,8 @@ class Integrator:
         with code.range(step.size) as i:
             fastest.set(maximum(abs(step.slope[i]) / peak[i], fastest.value), peak[i] > 0.0)
         span = select(limit < math.inf, limit, 1.0)
-        h = minimum(_FIRST_CHANGE / fastest.value, span * _FIRST_SHARE)
+        last = self._control.h.value
+        h = minimum(_FIRST_CHANGE / fastest.value, select(last > 0.0, last, span * _FIRST_SHARE))
         self._control.begin(lanes, maximum(h, 1e-100))
 
     def attempt(
@@ -111,7 +113,7 @@ class Integrator:
         return Attempt(accepted & ~collapsed, end, select(h > 0.0, h, 1.0), stiffness.value)
 
     def accept(self, lanes: Value, time: Value, store: Callable[[Operand, Value], None]) -> None:
-        """Moves to `step.trial`, which is at `time`, and hands each component to `store`."""
+        """Moves to `step.trial`, at `time`, and hands each component to `store`."""
         code, step, peak = self.code, self.step, self.tolerance.peak
         has_dipped = code.variable(False)
         for i in each(code, step.size):
