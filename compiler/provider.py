@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -21,8 +22,15 @@ def compile_module(request: Request, target: Target) -> tuple[Module, Manifest]:
     from rxnc.compiler.codegen.machine import Module
     from rxnc.compiler.kernels.driver import write_kernel
 
-    code, manifest = write_kernel(request, target)
-    return Module(code, target), manifest
+    # Collecting while hundreds of thousands of instructions are made finds nothing, at length.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        code, manifest = write_kernel(request, target)
+        return Module(code, target), manifest
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def ptx(requests: Sequence[Request]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from llvmlite import ir
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from rxnc.compiler.codegen.code import Code
 
 POINTER = ir.PointerType()
-_I32 = ir.IntType(32)
+_BYTE, _I32 = ir.IntType(8), ir.IntType(32)
 
 
 class Variable:
@@ -45,6 +45,20 @@ class Variable:
         self.set(self.value + amount, where)
 
 
+class _Offset(NamedTuple):
+    """An address some bytes past another. Adding these up in Python halves the IR of a load."""
+
+    code: Code
+    base: Callable[[], Any]
+    offset: int
+
+    def __call__(self) -> Any:
+        if not self.offset:
+            return self.base()
+        offset = self.code.uniform(INT, self.offset)
+        return self.code.ir.gep(self.base(), [offset], inbounds=True, source_etype=_BYTE)
+
+
 @dataclass(frozen=True, eq=False)
 class Array:
     """Elements in memory, with no bounds checks. A varying index gathers or scatters.
@@ -67,6 +81,8 @@ class Array:
         return SCALAR_TYPES[REAL] if self.kind is REAL else ir.IntType(self.bits)
 
     def _address(self, index: Operand) -> Any:
+        if isinstance(index, int):
+            return (self + index).base()
         offset = self.code.uniform(INT, index * self.stride if self.stride != 1 else index)
         return self.code.ir.gep(self.base(), [offset], inbounds=True, source_etype=self._element)
 
@@ -79,7 +95,11 @@ class Array:
 
     def __add__(self, index: Operand) -> Array:
         """The array that starts at this uniform index."""
-        return replace(self, base=lambda: self._address(index))
+        if not isinstance(index, int):
+            return replace(self, base=lambda: self._address(index))
+        start = self.base if isinstance(self.base, _Offset) else _Offset(self.code, self.base, 0)
+        base = _Offset(self.code, start.base, start.offset + index * self.stride * self.bits // 8)
+        return Array(self.code, self.kind, base, self.per_lane, self.stride, self.bits)
 
     def view(self, kind: Kind) -> Array:
         return replace(self, kind=kind)

@@ -10,7 +10,7 @@ from rxnc.compiler.kernels.run import Run
 from rxnc.compiler.kernels.sums import with_looped_sums
 
 # Past this many plain components, a loop samples them, to keep the code small.
-_MAX_UNROLLED = 48
+_MAX_UNROLLED = 24
 
 
 class Recorder(Observer):
@@ -35,7 +35,7 @@ class Recorder(Observer):
             offsets = (run.index[0] * points + taken) * width
             with code.each_lane(due) as lane:
                 row, staged = run.argument_array("samples") + offsets[lane], self._staged.lane(lane)
-                if width <= _MAX_UNROLLED:
+                if width <= _MAX_UNROLLED // 2:
                     for column in range(width):
                         row[column] = staged[column]
                 else:
@@ -50,7 +50,10 @@ class Recorder(Observer):
         code, recorded = self.code, self.run.request.recorded
         point = with_looped_sums(segment.at(self._next_time.value), recorded)
         looped = {column: x.value for column, x in enumerate(recorded) if x.op == "state"}
-        if len(looped) <= _MAX_UNROLLED or self.run.engine.state.array is None:
+        if (
+            len(looped) <= _MAX_UNROLLED // (segment.degree + 1)
+            or self.run.engine.state.array is None
+        ):
             looped = {}
         else:
             columns, components = code.table(list(looped), INT), code.table([*looped.values()], INT)
