@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from operator import eq
+from pathlib import Path
 
 from rxnc.runtime.abi import InputError
 
@@ -26,6 +27,8 @@ def _printable(text: str) -> str:
 class Source:
     name: str
     text: str = field(repr=False)
+    folder: Path = field(default=Path(), repr=False)
+    """Where the files that the text names are looked for."""
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ class Uses(IntFlag):
     DRAW = auto()
     FORMULA = auto()
     QUANTITY = auto()
+    COLUMN = auto()
 
     CHANGE = STATE | TIME | HISTORY
     PATH = FORMULA | QUANTITY
@@ -38,6 +39,7 @@ USES = {
     "derivative": Uses.HISTORY,
     "noise": Uses.NOISE,
     "draw": Uses.DRAW,
+    "column": Uses.COLUMN,
     "robustness": Uses.QUANTITY,
     **dict.fromkeys(TEMPORAL, Uses.FORMULA),
     **dict.fromkeys(QUANTITIES, Uses.QUANTITY),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,14 +22,26 @@ class Recorded(NamedTuple):
     value: Expr
 
 
+class Call(NamedTuple):
+    """`name(args)` in an option, where the name is no function or distribution of the language."""
+
+    name: str
+    args: tuple[OptionValue, ...]
+
+
+OptionValue: TypeAlias = (
+    "Expr | str | bool | Distribution | Call | tuple[OptionValue, ...] | tuple[Recorded, ...]"
+)
+
+
 class Option(NamedTuple):
     """The right side of `with name = ...`. Each verb's option record judges it.
 
-    A bare name or a quoted text is a `str`, and `true` and `false` are `bool`s. Only `record` is
-    a list.
+    A bare name or a quoted text is a `str`, and `true` and `false` are `bool`s. A list, `linspace`
+    or `geomspace` is a plain tuple, which for `record` holds `Recorded`s.
     """
 
-    value: Expr | str | bool | Distribution | tuple[Recorded, ...]
+    value: OptionValue
     span: Span | None = None
 
 
@@ -105,7 +117,7 @@ class Dataset:
     """A `data` declaration. Values in `given` and `steady` may hold `column` nodes."""
 
     source: Path | Experiment
-    """A file, or the `simulate` that makes the data."""
+    """A file, or the `simulate` that makes the data, which keeps its own `given` and `steady`."""
     given: tuple[Setting, ...] = ()
     steady: tuple[Setting, ...] | None = None
     per: str | None = None

@@ -15,7 +15,7 @@ from rxnc.compiler.ir.distributions import Distribution
 from rxnc.compiler.ir.expr import ONE, Expr
 
 if TYPE_CHECKING:
-    from rxnc.compiler.ir.experiment import Dataset
+    from rxnc.compiler.ir.experiment import Dataset, Option
 
 ENGINES = ("ssa", "ode", "tau", "cle", "sde", "hybrid")
 
@@ -135,6 +135,7 @@ class Observation:
 
     distribution: Distribution
     span: Span | None = None
+    options: Mapping[str, Option] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

@@ -80,5 +80,5 @@ CONSTANTS = {"inf": INFINITY, "nan": constant(math.nan), "true": TRUE, "false": 
 """A model may declare these names for itself."""
 
 DISTRIBUTIONS = frozenset({*FAMILIES, "truncated"})
-SPECIAL = frozenset({"noise", "amount", "concentration", "robustness", "initial"})
+SPECIAL = frozenset({"noise", "amount", "concentration", "robustness", "initial", "column"})
 NAMES = frozenset({*NUMERIC, *WINDOWED, *DISTRIBUTIONS, *SPECIAL, "law", "mass_action"})

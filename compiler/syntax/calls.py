@@ -174,6 +174,11 @@ def _special(reader: Reader, node: Node, word: str, argument: Node) -> Steps[Exp
         return make(
             "noise", value=_bare_name(reader, argument, "a name for the noise, as in `w`").text
         )
+    if word == "column":
+        reader.admit(node, Uses.COLUMN)
+        if argument.kind not in ("STRING", "time"):
+            _bare_name(reader, argument, "the name of a column")
+        return make("column", value=argument.text)
     if word == "robustness":
         reader.admit(node, Uses.QUANTITY)
         return reader.operator(node, word, reader.to_condition(argument, (yield argument)))

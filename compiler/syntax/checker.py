@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from pathlib import Path
 
 from rxnc.compiler.diagnostics import did_you_mean
 from rxnc.compiler.ir.experiment import Experiment, Program
 from rxnc.compiler.ir.model import ENGINES, Model
-from rxnc.compiler.syntax import cycles, dynamics, values
+from rxnc.compiler.syntax import cycles, dynamics, measurements, values
 from rxnc.compiler.syntax.experiments import check_experiment
 from rxnc.compiler.syntax.expressions import Reader
 from rxnc.compiler.syntax.faults import Faults
 from rxnc.compiler.syntax.libraries import library_of
 from rxnc.compiler.syntax.places import FIXED, Place
-from rxnc.compiler.syntax.scope import VALUES, Scope, with_article
+from rxnc.compiler.syntax.scope import DATASET, VALUES, Scope, with_article
 from rxnc.compiler.syntax.tree import Node
 
 _SIZE = Place("`size`", FIXED, "use numbers and parameters")
@@ -27,7 +26,7 @@ def unlabelled(statement: Node) -> tuple[Node | None, Node]:
     return None, statement
 
 
-def check(base: Model, statements: list[Node], libraries: list[Model], folder: Path) -> Program:
+def check(base: Model, statements: list[Node], libraries: list[Model]) -> Program:
     """Add the statements to `base`. A library lends the definitions whose names are free."""
     scope = Scope(base, Faults())
     parts = [unlabelled(statement) for statement in statements]
@@ -48,7 +47,8 @@ def check(base: Model, statements: list[Node], libraries: list[Model], folder: P
                 _PLAIN[statement.kind](scope, statement)
     if scope.reads_fluxes:
         cycles.check_fluxes(scope)
-    experiments = _check_experiments(scope, parts, folder)
+    measurements.check_measurements(scope, statements)
+    experiments = _check_experiments(scope, parts)
     scope.faults.raise_any()
     declares_nothing = len(experiments) == len(statements) and not libraries
     return Program(base if declares_nothing else scope.model(), experiments)
@@ -63,6 +63,8 @@ def _declare_names(
             for item in values.declared_by(statement):
                 if _declare(scope, item.name, values.KINDS[statement.kind]):
                     declared[item.name.text] = item
+        elif statement.kind == "data":
+            _declare(scope, statement.children[0], DATASET)
         elif label is not None and statement.kind in _LABELLED:
             _declare(scope, label, statement.kind)
     return declared
@@ -120,17 +122,17 @@ def _record(scope: Scope, statement: Node) -> None:
 
 
 def _check_experiments(
-    scope: Scope, parts: list[tuple[Node | None, Node]], folder: Path
+    scope: Scope, parts: list[tuple[Node | None, Node]]
 ) -> tuple[Experiment, ...]:
     experiments = []
-    labels: dict[str, Node] = {}
+    labels = scope.experiment_labels
     for label, statement in parts:
         if statement.kind == "experiment":
             if label is not None and (first := labels.setdefault(label.text, label)) is not label:
                 message = f"two experiments are labelled `{label.text}`"
                 scope.faults.add(label.error(message, f"the first is at {first.span}"))
             text = label.text if label else None
-            experiments.append(check_experiment(scope, statement, text, folder))
+            experiments.append(check_experiment(scope, statement, text))
     return tuple(experiments)
 
 

@@ -78,7 +78,7 @@ def check_reaction(scope: Scope, statement: Node, label: str | None = None) -> N
         delay = _delay(scope, after, f"reaction {len(scope.reactions)}")
     is_fast = flag(options_of(options, ["fast"]).get("fast"))
     for (consumed, made), node in zip(directions, rates.children, strict=False):
-        rate, is_law = read_rate(scope, node, consumed)
+        rate, is_law = read_rate(Reader(scope, RATE), node, consumed)
         scope.reactions.append(
             Reaction(label, consumed, made, rate, is_law, is_net, delay, is_fast, statement.span)
         )
@@ -100,9 +100,9 @@ def _side(scope: Scope, side: Node | None) -> Side:
     return tuple(terms)
 
 
-def read_rate(scope: Scope, node: Node, reactants: Side) -> tuple[Expr, bool]:
+def read_rate(reader: Reader, node: Node, reactants: Side) -> tuple[Expr, bool]:
     """The expression, and whether it is a whole law."""
-    reader, form = Reader(scope, RATE), node.ungrouped().called()
+    scope, form = reader.scope, node.ungrouped().called()
     if form in ("law", "mass_action") and form not in scope.definitions:
         arguments = node.ungrouped().children[1].items
         if len(arguments) != 1:

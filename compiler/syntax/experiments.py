@@ -1,83 +1,69 @@
-"""Experiments: a verb's own part, then `from steady`, `given` and `with`.
+"""Experiments: a verb's own part, then `from steady`, `given`, `across` and `with`.
 
-A new verb needs a rule in the grammar and an entry in `_VERBS`.
+A new verb needs a rule in the grammar, an entry in `_VERBS` and one in `mistakes.EXAMPLES`.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from typing import Any
 
-import numpy as np
-
-from rxnc.compiler.ir.experiment import Bound, Experiment, Option, Recorded, Setting
+from rxnc.compiler.ir.experiment import Bound, Experiment, Reference, Requirement, Searched
 from rxnc.compiler.ir.expr import Expr, as_number
-from rxnc.compiler.syntax import builtins, calls, limits
-from rxnc.compiler.syntax.dynamics import RATE, by_name, read_rate
+from rxnc.compiler.syntax import builtins
+from rxnc.compiler.syntax.dynamics import by_name
 from rxnc.compiler.syntax.expressions import Reader
+from rxnc.compiler.syntax.options import read_options
 from rxnc.compiler.syntax.paths import changes_outside_windows
-from rxnc.compiler.syntax.places import FIXED, INSTANT, WHOLE_PATH, Place
-from rxnc.compiler.syntax.scope import Scope
+from rxnc.compiler.syntax.places import FIXED, WHOLE_PATH, Place
+from rxnc.compiler.syntax.scope import DATASET, VALUES, Scope
+from rxnc.compiler.syntax.settings import read_setting, single_settings
 from rxnc.compiler.syntax.tree import Node
-from rxnc.compiler.syntax.values import INITIAL_VALUE, LET, PARAMETER
 
 _HINT = "use numbers and parameters"
 _PROPERTY = Place("a property", WHOLE_PATH)
 _END_TIME = Place("the end time", FIXED, _HINT)
 _THRESHOLD = Place("the bound on a probability", FIXED, _HINT)
-_OPTION = Place("an option", FIXED, _HINT)
-_BATCH = Place("a value of a batch", FIXED, "use numbers")
-_RECORDED = Place("a recorded expression", INSTANT)
-_SETTABLE = {
-    "parameter": PARAMETER,
-    "species": INITIAL_VALUE,
-    "var": INITIAL_VALUE,
-    "`let`": LET,
-    "reaction": RATE,
-}
-_SPACINGS: dict[str | None, Callable[..., np.typing.NDArray[np.float64]]] = {
-    "linspace": np.linspace,
-    "geomspace": np.geomspace,
-}
+_RANGE = Place("the end of a range", FIXED, _HINT)
+
+_Fields = dict[str, Any]
+"""Some fields of an `Experiment`."""
 
 
-def check_experiment(scope: Scope, statement: Node, label: str | None, folder: Path) -> Experiment:
+def check_experiment(scope: Scope, statement: Node, label: str | None) -> Experiment:
     verb, *clauses = statement.children
-    experiment = Experiment(verb.kind, statement.span, label)
+    keyword, *parts = verb.children
+    fields: _Fields = {}
     with scope.faults:
-        experiment = _VERBS[verb.kind](scope, experiment, *verb.children)
-    if experiment.trace is not None:
-        experiment = dataclasses.replace(experiment, trace=folder / experiment.trace)
+        fields |= _VERBS[verb.kind](scope, *parts)
+    for clause in distinct_clauses(scope, clauses):
+        with scope.faults:
+            fields |= _CLAUSES[clause.kind](scope, clause)
+    return dataclasses.replace(Experiment(keyword.text, statement.span, label), **fields)
+
+
+def distinct_clauses(scope: Scope, clauses: list[Node]) -> Iterator[Node]:
     seen = set()
     for clause in clauses:
-        keyword, *parts = clause.children
-        with scope.faults:
-            if clause.kind in seen:
-                raise keyword.error(
-                    f"an experiment takes one `{keyword.text}`", "separate its items with commas"
-                )
+        if clause.kind in seen:
+            word = {"steady": "from steady", "options": "with"}.get(clause.kind, clause.kind)
+            fault = clause.error(f"a statement takes one `{word}`", "separate items with commas")
+            scope.faults.add(fault)
+        else:
             seen.add(clause.kind)
-            experiment = _CLAUSES[clause.kind](scope, experiment, parts)
-    return experiment
+            yield clause
 
 
 def _formula(scope: Scope, node: Node | None) -> Expr | None:
     return None if node is None else Reader(scope, _PROPERTY).condition(node)
 
 
-def _simulate(scope: Scope, experiment: Experiment, end: Node, where: Node | None) -> Experiment:
-    until = Reader(scope, _END_TIME).number(end)
-    if until.is_constant and not 0 <= until.value < math.inf:
-        raise end.error(f"the end time must be finite and at least 0, not {until.value:g}")
-    return dataclasses.replace(experiment, until=until, where=_formula(scope, where))
-
-
-def _estimate(scope: Scope, experiment: Experiment, measure: Node) -> Experiment:
+def _measure(scope: Scope, measure: Node) -> _Fields:
     letter, operand, where = measure.children
     if letter.text == "P":
-        return _probability(scope, experiment, measure)
+        return {"target": _probability(scope, measure)}
     if letter.text != "E":
         raise letter.error("expected `P(formula)` or `E(quantity)`")
     target = Reader(scope, _PROPERTY).value(operand)
@@ -86,21 +72,21 @@ def _estimate(scope: Scope, experiment: Experiment, measure: Node) -> Experiment
             "this changes during a run, so `E` needs to know when to read it",
             "use a path quantity, as in `at[10](A)`, `mean[0, 10](A)` or `max[0, 10](A)`",
         )
-    return dataclasses.replace(experiment, target=as_number(target), where=_formula(scope, where))
+    return {"target": as_number(target), "where": _formula(scope, where)}
 
 
-def _probability(scope: Scope, experiment: Experiment, measure: Node) -> Experiment:
+def _probability(scope: Scope, measure: Node) -> Expr:
     letter, formula, where = measure.children
     if letter.text != "P":
-        raise letter.error(f"`{experiment.verb}` takes a probability, `P(formula)`")
+        raise letter.error("only a probability, `P(formula)`, can be compared with a bound")
     if where is not None:
         raise where.error("`P(...)` takes no `where`", "write `E(formula where condition)`")
-    return dataclasses.replace(experiment, target=_formula(scope, formula))
+    return Reader(scope, _PROPERTY).condition(formula)
 
 
-def _check(
-    scope: Scope, experiment: Experiment, measure: Node, relation: Node, limit: Node
-) -> Experiment:
+def _requirement(scope: Scope, node: Node) -> Requirement:
+    measure, relation, limit = node.children
+    formula = _probability(scope, measure)
     if relation.kind in ("==", "!="):
         raise relation.error(
             "runs cannot show that a probability equals a number", "use `>=`, `>`, `<=` or `<`"
@@ -108,118 +94,139 @@ def _check(
     threshold = Reader(scope, _THRESHOLD).number(limit)
     if threshold.is_constant and not 0 <= threshold.value <= 1:
         raise limit.error(f"a probability lies between 0 and 1, and {threshold.value:g} does not")
-    bound = Bound(builtins.RELATIONS[relation.kind], threshold)
-    return dataclasses.replace(_probability(scope, experiment, measure), bound=bound)
+    return Requirement(formula, Bound(builtins.RELATIONS[relation.kind], threshold))
 
 
-def _monitor(scope: Scope, experiment: Experiment, formula: Node, trace: Node) -> Experiment:
+def _requirements(scope: Scope, node: Node | None) -> tuple[Requirement, ...]:
+    return tuple(_requirement(scope, item) for item in node.children) if node else ()
+
+
+def _searched(scope: Scope, node: Node | None) -> tuple[Searched, ...]:
+    """A name that is written out wins over a glob that matches it."""
+    items = node.children if node else []
+    by_name((item for item in items if item.children[0].kind == "NAME"), "listed")
+    found: dict[str, Searched] = {}
+    for item in items:
+        pattern, window = item.children
+        interval = _interval(scope, window) if window else None
+        if pattern.kind == "NAME":
+            rule = "only parameters and initial values can be varied"
+            scope.require(pattern, ("parameter", "species", "var"), rule)
+            found[pattern.text] = Searched(pattern.text, interval, pattern.span)
+        else:
+            for name in scope.parameters_matching(pattern):
+                found.setdefault(name, Searched(name, interval, pattern.span))
+    return tuple(found.values())
+
+
+def _interval(scope: Scope, window: Node) -> tuple[Expr, Expr]:
+    if len(window.items) != 2:
+        raise window.error("expected the two ends of a range, as in `[0.1, 10]`")
+    lo, hi = map(Reader(scope, _RANGE).number, window.items)
+    if lo.is_constant and hi.is_constant and not lo.value < hi.value:
+        raise window.error(f"the range from {lo.value:g} to {hi.value:g} is empty")
+    return lo, hi
+
+
+def _datasets(scope: Scope, node: Node | None) -> tuple[str, ...]:
+    names: list[str] = []
+    for name in node.children if node else ():
+        scope.require(name, (DATASET,), "a data set belongs here")
+        if name.text in names:
+            raise name.error(f"`{name.text}` is listed twice")
+        names.append(name.text)
+    return tuple(names)
+
+
+def _simulate(scope: Scope, keyword: Node, end: Node, where: Node | None) -> _Fields:
+    until = Reader(scope, _END_TIME).number(end)
+    if until.is_constant and not 0 <= until.value < math.inf:
+        raise end.error(f"the end time must be finite and at least 0, not {until.value:g}")
+    return {"until": until, "where": _formula(scope, where)}
+
+
+def _check(scope: Scope, node: Node) -> _Fields:
+    formula, bound = _requirement(scope, node)
+    return {"target": formula, "bound": bound}
+
+
+def _monitor(scope: Scope, formula: Node, keyword: Node, trace: Node) -> _Fields:
     target = Reader(scope, _PROPERTY, has_columns=True).condition(formula)
-    return dataclasses.replace(experiment, target=target, trace=Path(trace.text))
+    return {"target": target, "trace": trace.path}
 
 
-_VERBS: dict[str, Callable[..., Experiment]] = {
+def _synthesize(scope: Scope, names: Node | None, where: Node | None) -> _Fields:
+    return {"searched": _searched(scope, names), "requirements": _requirements(scope, where)}
+
+
+def _explore(scope: Scope, measure: Node, names: Node | None, where: Node | None = None) -> _Fields:
+    return _measure(scope, measure) | _synthesize(scope, names, where)
+
+
+def _fit(scope: Scope, names: Node | None, data: Node | None, where: Node | None = None) -> _Fields:
+    return _synthesize(scope, names, where) | _evaluate(scope, data)
+
+
+def _evaluate(scope: Scope, data: Node | None) -> _Fields:
+    return {"datasets": _datasets(scope, data)}
+
+
+def _infer(scope: Scope, names: Node | None, data: Node | None, where: Node | None) -> _Fields:
+    return _fit(scope, names, data) | {"where": _formula(scope, where)}
+
+
+_VERBS: dict[str, Callable[..., _Fields]] = {
     "simulate": _simulate,
-    "estimate": _estimate,
+    "estimate": _measure,
     "check": _check,
     "monitor": _monitor,
+    "sweep": _explore,
+    "synthesize": _synthesize,
+    "optimize": _explore,
+    "sensitivity": _explore,
+    "fit": _fit,
+    "profile": _fit,
+    "evaluate": _evaluate,
+    "infer": _infer,
 }
 
 
-def _steady(scope: Scope, experiment: Experiment, parts: list[Node]) -> Experiment:
-    assignments = by_name((part for part in parts if part.kind == "assignment"), "set").values()
-    settings = tuple(_setting(scope, *assignment.children) for assignment in assignments)
-    for setting, assignment in zip(settings, assignments, strict=True):
-        if isinstance(setting.value, tuple):
-            raise assignment.error("`steady(...)` takes single values", "put a batch in `given`")
-    return dataclasses.replace(experiment, steady=settings)
-
-
-def _given(scope: Scope, experiment: Experiment, parts: list[Node]) -> Experiment:
-    groups = [part.children[1:] if part.kind == "zip" else [part] for part in parts]
-    by_name((assignment for group in groups for assignment in group), "set")
-    given = []
-    for part, group in zip(parts, groups, strict=True):
-        if part.kind == "zip" and part.children[0].text != "zip":
+def _given(scope: Scope, clause: Node) -> _Fields:
+    groups, results = [], []
+    for part in clause.children[1:]:
+        if part.kind == "assignment":
+            groups.append([part])
+        elif part.kind == "zip" and part.children[0].text == "zip":
+            groups.append(part.children[2:-1])
+        elif part.kind == "zip":
             raise part.children[0].error("expected `name = value` or `zip(...)`")
-        given.append(tuple(_setting(scope, *assignment.children) for assignment in group))
-    return dataclasses.replace(experiment, given=tuple(given))
+        elif scope.kind(part.text) in VALUES and part.text not in scope.experiment_labels:
+            raise part.error(f"`{part.text}` needs a value", f"write `{part.span.text} = ...`")
+        else:
+            results.append(Reference(part.text, part.span))
+    by_name((assignment for group in groups for assignment in group), "set")
+    given = tuple(tuple(read_setting(scope, item) for item in group) for group in groups)
+    return {"given": given, "given_results": tuple(results)}
 
 
-def _setting(scope: Scope, name: Node, value: Node) -> Setting:
-    rule = "only parameters, species, vars, `let`s and reactions can be set"
-    kind = scope.require(name, tuple(_SETTABLE), rule)
-    if value.kind == "window":
-        if not value.items:
-            raise value.error("a batch needs at least one value")
-        return Setting(name.text, tuple(_literal(scope, item) for item in value.items), name.span)
-    if value.called() in _SPACINGS:
-        return Setting(name.text, _spaced(scope, value), name.span)
-    if kind == "reaction":
-        return Setting(name.text, _replacement_rate(scope, name.text, value), name.span)
-    reader = Reader(scope, _SETTABLE[kind])
-    expr = reader.value(value) if kind == "`let`" else reader.number(value)
-    return Setting(name.text, expr, name.span)
+def _across(scope: Scope, clause: Node) -> _Fields:
+    keyword, names = clause.children
+    if names is None:
+        parameters = scope.ordered(scope.parameters).items()
+        drawn = tuple(Searched(name, None, keyword.span) for name, p in parameters if p.prior)
+        if not drawn:
+            raise keyword.error("no parameter has a prior to draw from", "write `k in [lo, hi]`")
+        return {"across": drawn}
+    name, window = names.children[0].children
+    is_lone_name = len(names.children) == 1 and name.kind == "NAME" and window is None
+    if is_lone_name and scope.kind(name.text) not in VALUES:
+        return {"across": Reference(name.text, name.span)}
+    return {"across": _searched(scope, names)}
 
 
-def _replacement_rate(scope: Scope, label: str, node: Node) -> Expr:
-    """It takes the place of the law or of the mass-action constant, whichever was declared."""
-    constants = [r for r in scope.reactions if r.label == label and not r.is_law]
-    if constants and node.ungrouped().called() == "law":
-        raise node.error(
-            f"`{label}` has a mass-action constant, which a law cannot replace",
-            "declare the reaction with `law(...)`",
-        )
-    return read_rate(scope, node, constants[0].reactants if constants else ())[0]
-
-
-def _literal(scope: Scope, node: Node) -> float:
-    value = Reader(scope, _BATCH).number(node)
-    if not value.is_constant or math.isnan(value.value):
-        raise node.error("the values of a batch must be plain numbers")
-    return float(value.value)
-
-
-def _spaced(scope: Scope, node: Node) -> tuple[float, ...]:
-    name, arguments = node.called(), node.children[1].items
-    if len(arguments) != 3:
-        raise node.error(f"`{name}` takes 3 arguments", f"write `{name}(first, last, count)`")
-    first, last, count = (_literal(scope, argument) for argument in arguments)
-    if not (count.is_integer() and 1 <= count <= limits.BATCH):
-        raise arguments[2].error(f"the count must be a whole number from 1 to {limits.BATCH:,}")
-    if not math.isfinite(last - first):
-        raise node.error(f"the ends of `{name}` must be finite")
-    if name == "geomspace" and not (min(first, last) > 0 or max(first, last) < 0):
-        raise node.error("the ends of `geomspace` must have the same sign, and neither can be 0")
-    return tuple(_SPACINGS[name](first, last, int(count)).tolist())
-
-
-def _options(scope: Scope, experiment: Experiment, parts: list[Node]) -> Experiment:
-    options = {}
-    for name, assignment in by_name(parts, "set").items():
-        with scope.faults:
-            options[name] = _option(scope, name, assignment.children[1], assignment)
-    return dataclasses.replace(experiment, options=options)
-
-
-def _option(scope: Scope, name: str, node: Node, assignment: Node) -> Option:
-    reader, span = Reader(scope, _OPTION), assignment.span
-    if name == "record":
-        items = node.items if node.kind == "window" else [node]
-        if not items:
-            raise node.error("`record` needs at least one expression")
-        return Option(tuple(_recorded(scope, item) for item in items), span)
-    if node.kind == "NAME" and node.text in ("true", "false"):
-        return Option(node.text == "true", span)
-    if node.kind == "STRING" or (node.kind == "NAME" and node.text != "inf"):
-        return Option(node.text, span)
-    if node.called() in builtins.DISTRIBUTIONS:
-        return Option(reader.run(calls.distribution(reader, node)), span)
-    return Option(reader.number(node), span)
-
-
-def _recorded(scope: Scope, node: Node) -> Recorded:
-    text = node.text if node.kind == "NAME" else node.span.text
-    return Recorded(text, as_number(Reader(scope, _RECORDED).value(node)))
-
-
-_CLAUSES = {"steady": _steady, "given": _given, "options": _options}
+_CLAUSES: dict[str, Callable[[Scope, Node], _Fields]] = {
+    "steady": lambda scope, clause: {"steady": single_settings(scope, clause)},
+    "given": _given,
+    "across": _across,
+    "options": lambda scope, clause: {"options": read_options(scope, clause)},
+}

@@ -18,7 +18,7 @@ from rxnc.compiler.syntax import builtins, calls
 from rxnc.compiler.syntax.builtins import ARITHMETIC, RELATIONS
 from rxnc.compiler.syntax.paths import check_operator
 from rxnc.compiler.syntax.places import TIME_BOUND, Place
-from rxnc.compiler.syntax.scope import CALLABLES, VALUES, Scope
+from rxnc.compiler.syntax.scope import CALLABLES, DATASET, VALUES, Scope
 from rxnc.compiler.syntax.tree import Node
 
 T = TypeVar("T")
@@ -167,6 +167,8 @@ class Reader:
                 f"`{name}` is the label of an event, so it has no value",
                 f"`fired[a, b]({name})` counts how often it fires",
             )
+        elif kind == DATASET:
+            raise node.error(f"`{name}` is a data set, so it has no value")
         elif name in scope.definitions:
             calls.check_shape(node, name, scope.definitions[name], 0, 0)
             value = scope.definitions[name].body

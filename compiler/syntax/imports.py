@@ -37,35 +37,33 @@ def read_source(path: Path, span: Span | None = None) -> Source:
     """`span` is the statement that asked for the file."""
     try:
         with path.open(encoding="utf-8-sig") as file:
-            return make_source(str(path), file.read(limits.CHARACTERS + 1))
+            return make_source(str(path), file.read(limits.CHARACTERS + 1), path.parent)
     except OSError as failure:
         raise error(f"cannot read {path}: {failure.strerror}", span) from None
     except UnicodeDecodeError:
         raise error(f"{path} is not UTF-8 text", span, "save it with that encoding") from None
 
 
-def make_source(name: str, text: str) -> Source:
+def make_source(name: str, text: str, folder: Path = Path()) -> Source:
     if len(text) > limits.CHARACTERS:
         raise error(f"{name} is longer than {limits.CHARACTERS:,} characters")
     if has_more_tokens(text, limits.TOKENS):
         raise error(f"{name} has more than {limits.TOKENS:,} names, numbers and symbols")
     # One letter must be one name, whether or not an editor stored its accent apart.
-    return Source(
-        name, unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
-    )
+    text = unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
+    return Source(name, text, folder)
 
 
 @dataclasses.dataclass
 class _File:
     path: Path | None
-    folder: Path
     statements: Iterator[Node]
 
 
 class Gathered:
     """A text with all that it imports. Each file counts once, however often it is named."""
 
-    def __init__(self, base: Model, source: Source, folder: Path, path: Path | None = None) -> None:
+    def __init__(self, base: Model, source: Source, path: Path | None = None) -> None:
         self.base = base
         self.statements: list[Node] = []
         """An imported file's come before those of the file that imports it."""
@@ -74,7 +72,7 @@ class Gathered:
         self._characters = len(source.text)
         self._seen: set[Path] = set()
         self._open: list[_File] = []
-        self._enter(source, folder, path.resolve() if path else None)
+        self._enter(source, path.resolve() if path else None)
         while self._open:
             statement = next(self._open[-1].statements, None)
             if statement is None:
@@ -86,15 +84,15 @@ class Gathered:
                 self.statements.append(statement)
         self._faults.raise_any()
 
-    def _enter(self, source: Source, folder: Path, path: Path | None) -> None:
+    def _enter(self, source: Source, path: Path | None) -> None:
         statements = sorted(parse(source, self._faults), key=lambda node: node.kind != "import")
-        self._open.append(_File(path, folder, iter(statements)))
+        self._open.append(_File(path, iter(statements)))
 
     def _import(self, target: Node) -> None:
         if target.kind == "NAME":
             self.libraries.append(_library(target))
             return
-        path = self._open[-1].folder / target.text
+        path = target.path
         if not _is_file(path):
             raise target.error(f"there is no file {path}")
         resolved = path.resolve()
@@ -112,7 +110,7 @@ class Gathered:
         self._characters += len(source.text)
         if self._characters > limits.CHARACTERS:
             raise target.error(f"the files have more than {limits.CHARACTERS:,} characters in all")
-        self._enter(source, path.parent, resolved)
+        self._enter(source, resolved)
 
 
 def _is_file(path: Path) -> bool:
@@ -136,8 +134,8 @@ def _library(name: Node) -> Model:
 @functools.cache
 def _checked_library(module: str) -> Model:
     """It is checked by itself, so that no name of a model can change what it means."""
-    gathered = Gathered(Model(), libraries.library_source(module), libraries.FOLDER)
-    return check(gathered.base, gathered.statements, gathered.libraries, libraries.FOLDER).model
+    gathered = Gathered(Model(), libraries.library_source(module))
+    return check(gathered.base, gathered.statements, gathered.libraries).model
 
 
 def _names(model: Model) -> set[str]:
@@ -162,6 +160,8 @@ def _merged(base: Model, added: Model, target: Node) -> Model:
         base.reactions + added.reactions,
         base.events + added.events,
         base.constraints + added.constraints,
+        observations={**base.observations, **added.observations},
+        datasets={**base.datasets, **added.datasets},
         size=added.size if base.size is ONE else base.size,
         engine=base.engine or added.engine,
         rounds_counts=base.rounds_counts or added.rounds_counts,

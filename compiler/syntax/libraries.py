@@ -8,16 +8,16 @@ import rxnc.stdlib
 from rxnc.compiler.diagnostics import Source
 from rxnc.compiler.ir.model import Definition
 
-FOLDER = Path(rxnc.stdlib.__file__).parent
+_FOLDER = Path(rxnc.stdlib.__file__).parent
 _PREFIX = "<stdlib>/"
 
 
 def modules() -> list[str]:
-    return sorted(path.stem for path in FOLDER.glob("*.rxn"))
+    return sorted(path.stem for path in _FOLDER.glob("*.rxn"))
 
 
 def library_source(module: str) -> Source:
-    text = (FOLDER / f"{module}.rxn").read_text(encoding="utf-8")
+    text = (_FOLDER / f"{module}.rxn").read_text(encoding="utf-8")
     return Source(f"{_PREFIX}{module}.rxn", text)
 
 

@@ -31,14 +31,20 @@ EXAMPLES = {
     "estimate": "estimate P(F[0, 10] (A > 5))",
     "check": "check P(F[0, 10] (A > 5)) >= 0.9",
     "monitor": 'monitor F[0, 10] (A > 5) on "trace.csv"',
+    "observe": "observe product ~ normal(P, sigma)",
+    "data": 'data wild = "wild.csv"',
+    "sweep": "sweep P(high) over k1, k2 in [0.1, 10]",
+    "synthesize": "synthesize k1, k2 where P(high) >= 0.9",
+    "maximize": "maximize P(high) over k1, k2",
+    "minimize": "minimize E(max[0, 10](A)) over k where P(high) >= 0.9",
+    "sensitivity": "sensitivity E(at[10](A)) over k1, k2",
+    "fit": "fit k1, k2 to wild, mutant",
+    "profile": "profile k1 to wild",
+    "evaluate": "evaluate wild, mutant",
+    "infer": "infer k1, k2 from wild",
 }
 """The keyword of each kind of statement, with one that is well formed."""
 
-_PLANNED_STATEMENTS = frozenset(
-    {"observe", "data", "sweep", "synthesize", "maximize", "minimize", "sensitivity"}
-    | {"fit", "profile", "evaluate", "infer"}
-)
-_PLANNED_CLAUSES = frozenset({"per", "across"})
 _FOREIGN = {
     "**": "write a power as `x^2`",
     "&&": "write `and`",
@@ -133,10 +139,6 @@ def unexpected(
 ) -> SourceError:
     first, *rest = [*fed, token][2 if len(fed) > 1 and fed[1].kind == ":" else 0 :]
     starts_with_unknown_word = first.kind == "NAME" and len(rest) == 1
-    if starts_with_unknown_word and first.text in _PLANNED_STATEMENTS:
-        return first.error(f"this version of rxnc has no `{first.text}` statement")
-    if token.kind == "NAME" and token.text in _PLANNED_CLAUSES and "$END" in acceptable:
-        return token.error(f"this version of rxnc has no `{token.text}` clause")
     if token.kind in _FOREIGN:
         return token.error(f"{_describe(token)} has no meaning here", _FOREIGN[token.kind])
     if token.kind == "NEWLINE" and open_brackets:
@@ -232,6 +234,8 @@ def _listed(acceptable: set[str]) -> str:
         return "a species or `@`"
     if "NAME" in acceptable and "NUMBER" in acceptable:
         return "a reaction, an event or an experiment" if "at" in acceptable else "a species"
+    if {"STRING", "simulate"} <= acceptable:
+        return "a quoted file name or `simulate`"
     words = []
     if "*" in acceptable:
         words = ["an operator"]

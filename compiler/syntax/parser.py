@@ -28,7 +28,7 @@ _CONTINUES_LINE = CONNECTING_WORDS | {
     *(",", "->", "<->", "@", "=", "~", ":", "+", "-", "*", "/", "^"),
     *("<", "<=", "==", "!=", ">=", ">"),
 }
-_AFTER_A_NAME = frozenset({"->", "<->", "+", "'", ":", "@"})
+_AFTER_A_NAME = frozenset({"->", "<->", "+", "'", ":", "@", ","})
 """A statement's keyword is an ordinary name when one of these follows it."""
 
 

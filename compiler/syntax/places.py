@@ -17,6 +17,7 @@ _REASONS = {
     Uses.FORMULA: ("a temporal formula", "it belongs in a `property` or an experiment"),
     Uses.QUANTITY: ("a path quantity", "it belongs in a `property` or in `estimate E(...)`"),
     Uses.NOISE: ("noise", "it belongs in an equation, as in `x' = -x + s * noise(w)`"),
+    Uses.COLUMN: ("a column of data", "it belongs in `observe`, or in the `given` of `data`"),
     Uses.DRAW: (
         "a random draw",
         "draw once for each run with `random name ~ ...`, or in an event, or after `after`",

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import cast
 
 from rxnc.compiler.ir.dependence import Dependence, Uses
+from rxnc.compiler.ir.distributions import Distribution
+from rxnc.compiler.ir.experiment import Call, Dataset, OptionValue, Recorded, Setting
 from rxnc.compiler.ir.expr import ONE, ZERO, Expr, make, symbol
 from rxnc.compiler.ir.inlining import declared_names, fresh_name, names_in
 from rxnc.compiler.ir.model import Definition, Event, Model, Parameter, Reaction, Side
@@ -49,6 +53,8 @@ class _Printer:
             _aligned(self.reactions()),
             _aligned(self.equations()),
             [self.event(event) for event in model.events],
+            _aligned(self.observations()),
+            _aligned(self.dataset(*item) for item in model.datasets.items()),
         ]
         libraries = {name: library_of(entry) for name, entry in model.definitions.items()}
         settings = [f"import {name}" for name in dict.fromkeys(libraries.values()) if name]
@@ -88,7 +94,7 @@ class _Printer:
         if self.dependence.uses(parameter.value) & Uses.CHANGE:
             value = self.marked("initial", value)
         prior = f" ~ {self.spell.distribution(parameter.prior)}" if parameter.prior else ""
-        return self.declaration("param", name, f"= {value}{prior}")
+        return self.declaration("param", name, f"= {value}{prior}{_per(parameter.per)}")
 
     def marked(self, word: str, text: str) -> str:
         self.spell.called.add(word)
@@ -143,7 +149,7 @@ class _Printer:
         for option, field in EVENT_FLAGS.items():
             if getattr(event, field) != getattr(Event, field):
                 options.append(f"{option} = {str(getattr(event, field)).lower()}")
-        return text + (f" with{GAP}" + f",{GAP}".join(options) if options else "")
+        return text + _clause("with", options)
 
     def trigger(self, event: Event) -> str:
         if event.condition is not None:
@@ -153,6 +159,41 @@ class _Printer:
             return f"at {self.spell(event.start)}"
         first = "" if event.start is event.period else f" from {self.spell(event.start)}"
         return f"every {self.spell(event.period)}{first}"
+
+    def observations(self) -> Iterator[list[str]]:
+        for column, entry in self.model.observations.items():
+            options = [
+                f"{format_name(n)} = {self.option(x.value)}" for n, x in entry.options.items()
+            ]
+            law = self.spell.distribution(entry.distribution)
+            yield [f"observe {format_name(column)}", f"~ {law}{_clause('with', options)}"]
+
+    def option(self, value: OptionValue | Recorded) -> str:
+        match value:
+            case bool():
+                return str(value).lower()
+            case str():
+                return format_name(value) if value in self.names else f'"{value}"'
+            case Expr():
+                return self.spell(value)
+            case Distribution():
+                return self.spell.distribution(value)
+            case Recorded():
+                return self.spell(value.value)
+            case Call():
+                return f"{format_name(value.name)}({f',{GAP}'.join(map(self.option, value.args))})"
+        return f"[{f',{GAP}'.join(map(self.option, value))}]"
+
+    def dataset(self, name: str, entry: Dataset) -> list[str]:
+        def listed(settings: Iterable[Setting]) -> list[str]:
+            return [f"{format_name(s.name)} = {self.spell(cast(Expr, s.value))}" for s in settings]
+
+        source = entry.source
+        text = f'"{source.as_posix()}"' if isinstance(source, Path) else source.span.text
+        if entry.steady is not None:
+            text += f" from steady({f',{GAP}'.join(listed(entry.steady))})"
+        text += _clause("given", listed(entry.given)) + _per(entry.per)
+        return [f"data {format_name(name)}", f"= {text}"]
 
     def definition(self, name: str) -> str:
         entry: Definition = self.model.definitions[name]
@@ -169,6 +210,14 @@ class _Printer:
         if arguments or not entry.is_property:
             head += f"({', '.join(written[entry.bracketed :])})"
         return f"{head} ={GAP}{body}"
+
+
+def _clause(keyword: str, items: list[str]) -> str:
+    return f" {keyword}{GAP}" + f",{GAP}".join(items) if items else ""
+
+
+def _per(column: str | None) -> str:
+    return f" per {format_name(column)}" if column else ""
 
 
 def _label(label: str | None) -> str:

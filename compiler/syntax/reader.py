@@ -25,7 +25,7 @@ def read_program(path: Path) -> Program:
     foreign = read_foreign(path)
     if foreign is not None:
         return Program(foreign)
-    return _program(Model(), read_source(path), path.parent, path)
+    return _program(Model(), read_source(path), path)
 
 
 def parse_program(text: str, name: str = "<string>", folder: Path = Path()) -> Program:
@@ -35,7 +35,7 @@ def parse_program(text: str, name: str = "<string>", folder: Path = Path()) -> P
 
 def extend(model: Model, text: str, name: str = "<-e>", folder: Path = Path()) -> Program:
     """The model with the text's declarations (itself, if there are none), and its experiments."""
-    return _program(model, make_source(name, text), folder)
+    return _program(model, make_source(name, text, folder))
 
 
 def parse_expression(model: Model, text: str) -> Expr:
@@ -48,6 +48,6 @@ def parse_expression(model: Model, text: str) -> Expr:
     return value
 
 
-def _program(base: Model, source: Source, folder: Path, path: Path | None = None) -> Program:
-    gathered = Gathered(base, source, folder, path)
-    return check(gathered.base, gathered.statements, gathered.libraries, folder)
+def _program(base: Model, source: Source, path: Path | None = None) -> Program:
+    gathered = Gathered(base, source, path)
+    return check(gathered.base, gathered.statements, gathered.libraries)

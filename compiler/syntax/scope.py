@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import fnmatch
 import functools
 from collections.abc import Iterable
 from typing import TypeVar
@@ -17,6 +18,7 @@ from rxnc.compiler.syntax.tree import Node
 
 T = TypeVar("T")
 
+DATASET = "data set"
 LABELS = ("reaction", "event")
 VALUES = ("species", "var", "parameter", "`let`", "reaction")
 """The label of a reaction stands for its net flux."""
@@ -38,10 +40,13 @@ class Scope:
         self.reactions = list(base.reactions)
         self.events = list(base.events)
         self.constraints = list(base.constraints)
+        self.observations = dict(base.observations)
+        self.datasets = dict(base.datasets)
         self.solved = {constraint.unknown for constraint in base.constraints}
         self.dependence = Dependence(self.parameters, self.states, self.lets, self._is_reaction)
         self.pending: dict[str, tuple[str, Span]] = {}
         """The kind and place of each name of the text. One that failed has no other record."""
+        self.experiment_labels: dict[str, Node] = {}
         self.reads_fluxes = False
         self.expansion_left = limits.EXPANSION
 
@@ -62,6 +67,8 @@ class Scope:
             return "`let`", let.span
         if definition := self.definitions.get(name):
             return "property" if definition.is_property else "function", definition.span
+        if dataset := self.datasets.get(name):
+            return DATASET, dataset.span
         return self._labels.get(name)
 
     def kind(self, name: str) -> str | None:
@@ -84,7 +91,7 @@ class Scope:
 
     def unknown(self, name: Node, kinds: tuple[str, ...], also: Iterable[str] = ()) -> SourceError:
         tables = (self.pending, self.states, self.parameters, self.lets, self.definitions)
-        names = [known for table in (*tables, self._labels) for known in table]
+        names = [known for table in (*tables, self.datasets, self._labels) for known in table]
         hint = did_you_mean(name.text, [*also, *(n for n in names if self.kind(n) in kinds)])
         if name.text in ("t", "e"):
             hint = "the time is called `time`" if name.text == "t" else "write `exp(1)` or `exp(x)`"
@@ -93,6 +100,17 @@ class Scope:
             hint = f"declare it, as in `{keyword} {name.span.text} = 1`"
         noun = kinds[0] if len(kinds) == 1 or kinds == CALLABLES else "name"
         return name.error(f"unknown {noun} `{name.text}`", hint)
+
+    @staticmethod
+    def matching(glob: Node, names: Iterable[str]) -> list[str]:
+        return [name for name in names if fnmatch.fnmatchcase(name, glob.text)]
+
+    def parameters_matching(self, glob: Node) -> list[str]:
+        fixed = (name for name, entry in self.ordered(self.parameters).items() if not entry.random)
+        names = self.matching(glob, fixed)
+        if not names:
+            raise glob.error(f"no parameter matches {glob.span.text}")
+        return names
 
     def is_placeholder(self, expr: Expr) -> bool:
         """Whether `expr` stands in for something whose error is already reported."""
@@ -106,17 +124,19 @@ class Scope:
         """The declarations in the order of the text, not the order in which they were checked."""
         return dataclasses.replace(
             self.base,
-            parameters=self._ordered(self.parameters),
-            states=self._ordered(self.states),
-            lets=self._ordered(self.lets),
-            definitions=self._ordered(self.definitions),
-            locations=self._ordered(self.locations),
+            parameters=self.ordered(self.parameters),
+            states=self.ordered(self.states),
+            lets=self.ordered(self.lets),
+            definitions=self.ordered(self.definitions),
+            locations=self.ordered(self.locations),
             reactions=tuple(self.reactions),
             events=tuple(self.events),
             constraints=tuple(self.constraints),
+            observations=self.observations,
+            datasets=self.datasets,
         )
 
-    def _ordered(self, table: dict[str, T]) -> dict[str, T]:
+    def ordered(self, table: dict[str, T]) -> dict[str, T]:
         old = {name: entry for name, entry in table.items() if name not in self.pending}
         return old | {name: table[name] for name in self.pending if name in table}
 

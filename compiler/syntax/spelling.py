@@ -160,9 +160,9 @@ class Speller:
             return [*head, *self._list(" (" if expr.is_boolean else "(", args[2:], ")")]
         if op in ("draw", "random"):
             return self._drawn(expr.value.family, expr.value.truncated, args)
-        if op == "noise":
+        if op in ("noise", "column"):
             self.called.add(op)
-            return [f"noise({format_name(expr.value)})"]
+            return [f"{op}({format_name(expr.value)})"]
         if op in ("state", "input", "argument"):
             return [f"{op}[{expr.value}]"]
         return self._call("d" if op == "derivative" else op, args)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from rxnc.compiler.diagnostics import Source, SourceError, Span, error
@@ -31,6 +32,11 @@ class Node:
         return Span(self.source, self.start, self.end)
 
     @property
+    def path(self) -> Path:
+        """The file that a STRING names."""
+        return self.source.folder / self.text
+
+    @property
     def items(self) -> list[Node]:
         """What stands between the brackets of a `group`, `arguments` or `window`."""
         return self.children[1:-1]
@@ -44,6 +50,9 @@ class Node:
             node = stack.pop()
             yield node
             stack.extend(child for child in reversed(node.children) if child is not None)
+
+    def mentions(self, name: str) -> bool:
+        return any(node.kind == "NAME" and node.text == name for node in self.walk())
 
     def ungrouped(self) -> Node:
         node = self

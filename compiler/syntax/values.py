@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import fnmatch
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -119,6 +118,7 @@ def _parameter(
     name: Node,
     value: Node | None,
     prior: Node | None,
+    per: Node | None,
     location: Node | None,
 ) -> None:
     give_value = f"give it a value, as in `param {name.span.text} = 1`"
@@ -132,7 +132,8 @@ def _parameter(
             result = priors.median(distribution)
         except SourceError as fault:
             raise prior.error(fault.diagnostics[0].message, give_value) from None
-    scope.parameters[name.text] = Parameter(result, span=name.span)
+    column = per.children[0].text if per else None
+    scope.parameters[name.text] = Parameter(result, span=name.span, per=column)
 
 
 def _random(scope: Scope, keyword: str, name: Node, law: Node, location: Node | None) -> None:
@@ -203,7 +204,7 @@ def _distribution(scope: Scope, node: Node, local: dict[str, Expr] | None = None
 
 def _set_prior(scope: Scope, name: str, node: Node) -> None:
     local = {}
-    if any(part.kind == "NAME" and part.text == "value" for part in node.walk()):
+    if node.mentions("value"):
         local["value"] = scope.dependence.as_declared(symbol(name))
     try:
         prior = _distribution(scope, node, local)
@@ -226,9 +227,6 @@ def check_prior(scope: Scope, statement: Node) -> None:
             if names and scope.parameters[pattern.text].random:
                 raise pattern.error(f"`{pattern.text}` is drawn for each run, so it has no prior")
         else:
-            fixed = (name for name, entry in scope.parameters.items() if not entry.random)
-            names = [name for name in fixed if fnmatch.fnmatchcase(name, pattern.text)]
-            if not names:
-                raise pattern.error(f"no parameter matches {pattern.span.text}")
+            names = scope.parameters_matching(pattern)
         for name in names:
             _set_prior(scope, name, distribution)

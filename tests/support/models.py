@@ -31,5 +31,6 @@ def meaning(model):
         [[(name, _placeless(entry)) for name, entry in table.items()] for table in tables],
         [list(map(_placeless, x)) for x in (model.reactions, model.events, model.constraints)],
         dict(model.locations),
+        {column: entry.distribution for column, entry in model.observations.items()},
         (model.size, model.engine, model.rounds_counts, model.default_record or (*model.states,)),
     )
