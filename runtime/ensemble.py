@@ -60,10 +60,15 @@ class Ensemble:
 
     def quantiles(self) -> Reals:
         """Order statistics, so those of counts are counts. NaN if a kept path has a gap there."""
-        if not self.count:
-            return np.full((len(QUANTILES), *self._sums.shape), np.nan)
-        ordered = np.moveaxis(self.first_paths, 0, -1).copy()
-        ordered.sort()
-        ranks = [math.ceil(q * ordered.shape[-1]) - 1 for q in QUANTILES]
-        chosen = np.where(np.isnan(ordered[..., -1:]), np.nan, ordered[..., ranks])
-        return np.moveaxis(chosen, -1, 0)
+        paths = self.first_paths.reshape(-1, self._sums.size)
+        ranks = [math.ceil(q * len(paths)) - 1 for q in QUANTILES]
+        chosen = np.full((len(QUANTILES), self._sums.size), np.nan)
+        # A few cells at a time, so that transposing them stays in the processor's cache.
+        width = max(_BLOCK_SAMPLES // max(len(paths), 1), 8)
+        for first in range(0, self._sums.size if self.count else 0, width):
+            ordered = paths[:, first : first + width].T.copy()
+            ordered.sort()
+            chosen[:, first : first + width] = np.where(
+                np.isnan(ordered[:, -1]), np.nan, ordered[:, ranks].T
+            )
+        return chosen.reshape(-1, *self._sums.shape)

@@ -19,7 +19,7 @@ from rxnc.runtime.kernel import Batch, Job, Kernel, Task
 
 MAX_BUFFER_WORDS = 2**24
 _MAX_BATCH_RUNS = 2**16
-_MAX_BATCH_SAMPLES = 2**21
+_MAX_BATCH_SAMPLES = 2**20
 _MAX_GRAIN = 32
 # An exploding model would take every run to the default step limit. After this many have, and if
 # they are this share of all, the answer is not going to improve.

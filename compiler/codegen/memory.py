@@ -101,6 +101,11 @@ class Array:
         base = _Offset(self.code, start.base, start.offset + index * self.stride * self.bits // 8)
         return Array(self.code, self.kind, base, self.per_lane, self.stride, self.bits)
 
+    def pinned(self) -> Array:
+        """The same array with its address worked out once, here, for use within this block."""
+        address = self.base()
+        return replace(self, base=lambda: address)
+
     def view(self, kind: Kind) -> Array:
         return replace(self, kind=kind)
 

@@ -67,6 +67,7 @@ class _Driver:
                         setup = code.later()
                     self._start(starting & run.active.value)
             self._block()
+        roster.report_progress(run)
         run.store_variables()
         code.leave(Progress.YIELDED)
         with setup:

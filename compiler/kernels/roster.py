@@ -55,6 +55,15 @@ def claim(run: Run) -> tuple[Value, Value]:
     return lanes, has_new_inputs.value
 
 
+def report_progress(run: Run) -> None:
+    """So that a run which is never resumed still says how far it got."""
+    with run.code.each_lane(run.occupied.value) as lane:
+        reported = run.argument_array("outcomes", INT) + run.index.lane(lane)[0] * len(
+            OUTCOME_FIELDS
+        )
+        reported[_TIME], reported[_EVENTS] = run.time.value.bits()[lane], run.events.value[lane]
+
+
 def has_failed(run: Run) -> Value:
     return run.outcome[_STATUS] != int(Status.RUNNING)
 

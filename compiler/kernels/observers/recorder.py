@@ -4,20 +4,69 @@ from __future__ import annotations
 
 import math
 
-from rxnc.compiler.codegen.lanes import INT, Value, select
+from rxnc.compiler.codegen.lanes import INT, Value, maximum, minimum, select
+from rxnc.compiler.codegen.memory import Array
+from rxnc.compiler.ir.expr import postorder
 from rxnc.compiler.kernels.contracts import Observer, Segment
 from rxnc.compiler.kernels.run import Run
 from rxnc.compiler.kernels.sums import with_looped_sums
 
 # Past this many plain components, a loop samples them, to keep the code small.
 _MAX_UNROLLED = 24
+_MAX_LOGGED = 16
+
+
+class _Log:
+    """A block's constant segments, to be sampled afterwards. When outputs are about as frequent
+    as jumps, asking after each jump whether one is due would defeat the branch predictor."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._stride = run, 1 + len(run.request.recorded)
+        self._most = run.engine.block + 1
+        self._rows = run.array(self._most * self._stride)
+        self._length = run.array(1, INT).lane(0)
+
+    @staticmethod
+    def suits(segment: Segment) -> bool:
+        recorded, is_short = segment.run.request.recorded, segment.run.engine.block <= 32
+        is_cheap = (
+            len(recorded) <= _MAX_LOGGED and sum(1 for _ in postorder(recorded)) <= 4 * _MAX_LOGGED
+        )
+        return is_short and is_cheap and segment.degree == 0 and segment.is_constant(*recorded)
+
+    def append(self, segment: Segment) -> None:
+        length, point = self._length[0], segment.at(segment.start)
+        row = (self._rows + length * self._stride).pinned()
+        row[0] = select(segment.live, segment.end, self._run.time.value)
+        for column, expr in enumerate(self._run.request.recorded, start=1):
+            row[column] = point(expr).to_real()
+        self._length[0] = length + 1
+
+    @property
+    def reached(self) -> Value:
+        return self._rows[maximum(self._length[0] - 1, 0) * self._stride]
+
+    def row_at(self, lane: Value, time: Value) -> Array:
+        """The values of the first segment that ends after `time`, by bisection without branches."""
+        rows, last = self._rows.lane(lane), self._length[0] - 1
+        found = self._run.code.constant(0)
+        for bit in reversed(range((self._most - 1).bit_length())):
+            has_ended = rows[minimum(found + (2**bit - 1), last) * self._stride] <= time
+            found += has_ended.to_int() << bit
+        return (rows + (found * self._stride + 1)).pinned()
+
+    def clear(self) -> None:
+        self._length[0] = 0
 
 
 class Recorder(Observer):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
+        self._width = len(run.request.recorded)
         self._taken, self._next_time = run.variable(INT), run.variable()
-        self._staged = run.array(len(run.request.recorded))
+        self._staged = run.array(self._width)
+        self._log: _Log | None = None
+        self._has_observed = False
 
     @property
     def last_time(self) -> Value:
@@ -28,23 +77,61 @@ class Recorder(Observer):
         self._next_time.set(self.run.argument_array("times")[0], lanes)
 
     def observe(self, segment: Segment) -> None:
-        run, code, width = self.run, self.code, len(self.run.request.recorded)
+        run, code = self.run, self.code
+        if not self._has_observed and _Log.suits(segment):
+            self._log = _Log(run)
+        self._has_observed = True
+        if self._log:
+            return self._log.append(segment)
         with code.while_any(lambda: segment.live & (self._next_time.value < segment.end)) as due:
             self._stage(segment)
-            points, taken = run.argument("points"), self._taken.value
-            offsets = (run.index[0] * points + taken) * width
+            taken = self._taken.value
             with code.each_lane(due) as lane:
-                row, staged = run.argument_array("samples") + offsets[lane], self._staged.lane(lane)
-                if width <= _MAX_UNROLLED // 2:
-                    for column in range(width):
-                        row[column] = staged[column]
-                else:
-                    with code.range(width) as i:
-                        row[i] = staged[i]
-            has_more = due & (taken + 1 < points)
+                self._write(lane, taken[lane], self._staged.lane(lane))
+            has_more = due & (taken + 1 < run.argument("points"))
             following = run.argument_array("times").get(taken + 1, where=has_more)
             self._next_time.set(select(has_more, following, math.inf), due)
             self._taken.add(1, due)
+        return None
+
+    def catch_up(self, lanes: Value, ended: Value) -> None:
+        if self._log is None:
+            return
+        code, times, points = (
+            self.code,
+            self.run.argument_array("times"),
+            self.run.argument("points"),
+        )
+        reached = self._log.reached
+        with code.when(due := lanes & (self._next_time.value < reached)):
+            counts, next_times = code.scratch(1, INT), code.scratch(1)
+            counts[0], next_times[0] = self._taken.value, self._next_time.value
+            with code.each_lane(due) as lane:
+                taken, end = code.variable(counts.lane(lane)[0], varying=False), reached[lane]
+                with code.loop() as loop:
+                    point = taken.value
+                    self._write(lane, point, self._log.row_at(lane, times[point]))
+                    taken.set(point + 1)
+                    time = select(
+                        point + 1 < points, times[minimum(point + 1, points - 1)], math.inf
+                    )
+                    next_times.lane(lane)[0] = time
+                    loop.exit_if(time >= end)
+                counts.lane(lane)[0] = taken.value
+            self._taken.set(counts[0])
+            self._next_time.set(next_times[0])
+        self._log.clear()
+
+    def _write(self, lane: Value, point: Value, values: Array) -> None:
+        run, width = self.run, self._width
+        position = (run.index.lane(lane)[0] * run.argument("points") + point) * width
+        row = (run.argument_array("samples") + position).pinned()
+        if width <= _MAX_UNROLLED // 2:
+            for column in range(width):
+                row[column] = values[column]
+        else:
+            with self.code.range(width) as i:
+                row[i] = values[i]
 
     def _stage(self, segment: Segment) -> None:
         code, recorded = self.code, self.run.request.recorded
