@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from rxnc.runtime.abi import RxnError
 from rxnc.runtime.kernel import Reals
 
 _SHOWN_FAILURES = 3
@@ -96,6 +97,12 @@ class Rows:
             for axis, position in zip(self.axes, positions, strict=True)
             for name, values in axis.items()
         )
+
+    def marked(self, failures: Mapping[int, RxnError]) -> dict[int, str]:
+        """A failed row is marked and the others kept; with none to keep, the experiment fails."""
+        if len(failures) == self.count:
+            raise failures[0]
+        return {row: str(failures[row]) for row in sorted(failures)}
 
     def describe_failures(self, failures: Mapping[int, str]) -> list[str]:
         shown = list(failures.items())[:_SHOWN_FAILURES]

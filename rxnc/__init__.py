@@ -22,6 +22,11 @@ __all__ = [
 ]
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext rxnc` adds the cell magic `%%rxn`."""
+    importlib.import_module("rxnc.notebook").register(shell)
+
+
 def __getattr__(name: str) -> Any:
     # On demand, so that importing the runtime, as a worker does, loads no parser or compiler.
     if name not in __all__:

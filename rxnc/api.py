@@ -20,7 +20,18 @@ from rxnc.runtime.results import Result
 from rxnc.variants import Variants
 
 _REMEMBERED = 256
-_HASHABLE = (int, float, str, tuple)
+_HASHABLE = (int, float, str)
+_TABLE_KEYWORDS = {"monitor": "trace"} | dict.fromkeys(
+    ("evaluate", "fit", "profile", "infer"), "data"
+)
+
+
+Names = str | Sequence[str]
+"""As the language would list them, or one by one."""
+
+
+def _clause(word: str, items: Names | None) -> str:
+    return f"{word} {items if isinstance(items, str) else ', '.join(items)}" if items else ""
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -89,8 +100,11 @@ class Model:
         if (record := options.get("record")) is not None:
             options["record"] = (record,) if isinstance(record, str) else tuple(map(str, record))
         is_plain = not (
-            given or "trace" in options or references.has_any(self._parse(statement)[1])
-        ) and all(isinstance(value, _HASHABLE) for value in options.values())
+            given
+            or "trace" in options
+            or "data" in options
+            or references.has_any(self._parse(statement)[1])
+        ) and all(isinstance(x, _HASHABLE) or name == "record" for name, x in options.items())
         planner = self._remembered_plan if is_plain else self._plan
         return self._execute(planner(statement, given or None, **options), seed, threads)
 
@@ -130,9 +144,7 @@ class Model:
 
     def simulate(self, until: float | str, where: str | None = None, **keywords: Any) -> Any:
         """`model.simulate(until=50, runs=1000, record=["A", "A + B"])`"""
-        return self.run(
-            f"simulate until {until}" + (f" where {where}" if where else ""), **keywords
-        )
+        return self.run(f"simulate until {until} {_clause('where', where)}", **keywords)
 
     def estimate(self, question: str, **keywords: Any) -> Any:
         """`model.estimate("P(fast)", error=0.001)`"""
@@ -141,6 +153,50 @@ class Model:
     def check(self, question: str, **keywords: Any) -> Any:
         """`model.check("P(fast) >= 0.9", alpha=0.001)`"""
         return self.run(f"check {question}", **keywords)
+
+    def sweep(self, question: str, over: Names = (), **keywords: Any) -> Any:
+        """`model.sweep("P(fast)", over="kp", grid=21)`"""
+        return self.run(f"sweep {question} {_clause('over', over)}", **keywords)
+
+    def synthesize(self, names: Names = (), where: str | None = None, **keywords: Any) -> Any:
+        """`model.synthesize("kp", where="P(fast) >= 0.9")`"""
+        return self.run(f"synthesize {_clause('', names)} {_clause('where', where)}", **keywords)
+
+    def maximize(
+        self, question: str, over: Names = (), where: str | None = None, **keywords: Any
+    ) -> Any:
+        """`model.maximize("P(fast)", over=["kf", "kp"])`"""
+        return self.run(
+            f"maximize {question} {_clause('over', over)} {_clause('where', where)}", **keywords
+        )
+
+    def minimize(
+        self, question: str, over: Names = (), where: str | None = None, **keywords: Any
+    ) -> Any:
+        """`model.minimize("E(at[25](S))", over="kp", where="P(safe) >= 0.9")`"""
+        return self.run(
+            f"minimize {question} {_clause('over', over)} {_clause('where', where)}", **keywords
+        )
+
+    def sensitivity(self, question: str, over: Names = (), **keywords: Any) -> Any:
+        """`model.sensitivity("E(at[25](P))", over=["kf", "kp"])`"""
+        return self.run(f"sensitivity {question} {_clause('over', over)}", **keywords)
+
+    def evaluate(self, **keywords: Any) -> Any:
+        """`model.evaluate(data=frame, gradient=True)`"""
+        return self.run("evaluate", **keywords)
+
+    def fit(self, names: Names = (), where: str | None = None, **keywords: Any) -> Any:
+        """`model.fit(["kf", "kp"], data=frame)`"""
+        return self.run(f"fit {_clause('', names)} {_clause('where', where)}", **keywords)
+
+    def profile(self, names: Names = (), **keywords: Any) -> Any:
+        """`model.profile("kp", data=frame)`"""
+        return self.run(f"profile {_clause('', names)}", **keywords)
+
+    def infer(self, names: Names = (), where: str | None = None, **keywords: Any) -> Any:
+        """`model.infer(data=frame).to_arviz()`"""
+        return self.run(f"infer {_clause('', names)} {_clause('where', where)}", **keywords)
 
     def monitor(self, formula: str, trace: Any, **keywords: Any) -> Any:
         """`trace` is a file, a DataFrame or a mapping of arrays, with a column `time`."""
@@ -159,10 +215,10 @@ class Model:
         variants, experiment = self._parse(statement)
         if record := options.get("record"):
             options["record"] = tuple(Recorded(text, self._recorded(text)) for text in record)
-        trace = options.pop("trace", None) if experiment.verb == "monitor" else None
+        table = options.pop(_TABLE_KEYWORDS.get(experiment.verb, ""), None)
         with Located(experiment.span):
             return Plan(
-                variants, experiment, (), from_python(given or {}), options, trace, self.results
+                variants, experiment, (), from_python(given or {}), options, table, self.results
             )
 
     def _recorded(self, text: str) -> Expr:

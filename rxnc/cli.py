@@ -192,6 +192,19 @@ def convert(source: Path, destination: Path, force: bool) -> None:
 
 
 @main.command()
+@click.option("--stdio", is_flag=True, hidden=True, expose_value=False)  # VS Code passes it
+def lsp() -> None:
+    """Serve an editor over standard input and output.
+
+    \b
+    rxnc lsp
+    """
+    from rxnc.compiler.extras import require
+
+    require("rxnc.lsp", extra="editor").serve()
+
+
+@main.command()
 @click.option("--clear", is_flag=True, help="Delete what is cached.")
 def cache(clear: bool) -> None:
     """Show the cache of compiled kernels. RXNC_CACHE sets its folder.

@@ -11,7 +11,7 @@ import numpy as np
 
 from rxnc import references
 from rxnc.compiler.diagnostics import Span, error
-from rxnc.compiler.ir.experiment import Experiment, Reference
+from rxnc.compiler.ir.experiment import Call, Experiment, Reference
 from rxnc.compiler.ir.expr import Expr, symbol
 from rxnc.given import Groups, Inputs, merged
 from rxnc.options import OptionsT, kinds, read_options
@@ -44,13 +44,13 @@ class Plan(Generic[OptionsT]):
         defaults: Groups = (),
         given: Groups = (),
         options: Mapping[str, Any] | None = None,
-        trace: Any = None,
+        table: Any = None,
         earlier: Mapping[str, Result] | None = None,
     ) -> None:
         """The statement's `given` overrides `defaults`; `given` and `options` override it.
-        `trace` is a table that stands for the statement's file. `earlier` has results by label;
+        `table` comes from Python, for the statement's trace or data. `earlier` has results by label;
         without it, references to them are ignored and the plan is good only for checking."""
-        self.trace = trace
+        self.table = table
         self.variants, self.model, self.experiment = variants, variants.model, experiment
         self.verb: Any = _verb(experiment.verb)
         self.statement = " ".join(experiment.span.text.split())
@@ -87,6 +87,13 @@ class Plan(Generic[OptionsT]):
         kind = kinds(self.verb.Options).get(name)
         if isinstance(value, str) and value in self.model.parameters and kind:
             value = kind.convert(value) or symbol(value)
+        return self._evaluated(value, span)
+
+    def _evaluated(self, value: Any, span: Span | None) -> Any:
+        if isinstance(value, Call):
+            return Call(value.name, self._evaluated(value.args, span))
+        if type(value) in (tuple, list):
+            return tuple(self._evaluated(item, span) for item in value)
         return self.number(value, span) if isinstance(value, Expr) else value
 
     def number(self, expr: Expr, span: Span | None = None) -> float:

@@ -96,7 +96,7 @@ def answer_each_row(
             stopped = answers[row].stopped or stopped
         except RxnError as failure:
             failures[row] = failure
-    messages = _messages(plan, failures)
+    messages = plan.rows.marked(failures)
     findings = next(iter(answers.values())).findings
     if plan.rows.axes:
         found = [answers[r].findings if r in answers else {} for r in range(plan.rows.count)]
@@ -137,7 +137,7 @@ def answer_deterministic(
         np.copyto(values[place], batch.values, where=finished[place, np.newaxis])
         for run in np.flatnonzero(batch.have(Status.FAILED)).tolist():
             failures[batch.first + run] = explain(runs.manifest, batch.outcomes[run])
-    messages = _messages(plan, {**failures, **refuse(values)})
+    messages = plan.rows.marked({**failures, **refuse(values)})
     columns: dict[str, list[Any]] = {
         **describe(values, finished),
         "guarantee": ["deterministic" if done else "none" for done in finished.tolist()],
@@ -162,10 +162,3 @@ def known_exactly(values: Reals, finished: NDArray[np.bool_], limits: Any) -> Fi
     """The columns for numbers that are either known, or only known to lie within limits."""
     lower, upper = (np.where(finished, values, limit).tolist() for limit in limits)
     return {"estimate": values.tolist(), "interval": list(zip(lower, upper, strict=True))}
-
-
-def _messages(plan: Plan[Any], failures: Mapping[int, RxnError]) -> dict[int, str]:
-    """A failed row is marked and the others kept; with none to keep, the experiment fails."""
-    if len(failures) == plan.rows.count:
-        raise failures[0]
-    return {row: str(failures[row]) for row in sorted(failures)}

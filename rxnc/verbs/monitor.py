@@ -71,7 +71,7 @@ def queries(plan: Plan[Options]) -> list[Query]:
 
 def run(plan: Plan[Options], control: Control) -> Verdict:
     chosen = plan.options
-    table = read_table(plan.experiment.trace if plan.trace is None else plan.trace)
+    table = read_table(plan.experiment.trace if plan.table is None else plan.table)
     formula = _in_columns(plan, table.names)
     names = tuple(node.value for node in find("symbol", formula))
     is_linear, has_slopes = chosen.interpolation == "linear", bool(find("derivative", formula))

@@ -102,7 +102,7 @@ def run(plan: Plan[Options], control: Control) -> Simulation:
             runs=1,
             events=events,
             unfinished=unfinished,
-            failures=_messages(failures, count),
+            failures=plan.rows.marked(failures),
             stopped=runs.stopped,
         )
 
@@ -120,7 +120,7 @@ def run(plan: Plan[Options], control: Control) -> Simulation:
         stopped = stopped or runs.stopped
         if control.stop_reason:
             break
-    messages = _messages(failures, count)
+    messages = plan.rows.marked(failures)
     parts = ensembles.values()
     found_runs = min(part.runs for row, part in ensembles.items() if row not in failures)
     is_short = most_tries and found_runs < wanted and not stopped
@@ -137,10 +137,3 @@ def run(plan: Plan[Options], control: Control) -> Simulation:
         if is_short
         else [],
     )
-
-
-def _messages(failures: dict[int, RxnError], rows: int) -> dict[int, str]:
-    """A failed row is marked and the others kept; with none to keep, the experiment fails."""
-    if len(failures) == rows:
-        raise failures[0]
-    return {row: str(failure) for row, failure in failures.items()}
