@@ -79,7 +79,8 @@ def test_a_var_that_never_changes_counts_as_a_parameter():
 
 
 def test_counts_are_rounded_within_the_conservation_laws():
-    text = "species A = 1, B = 0, C = 0, M = 0\nA -> B @ 1\nB -> C @ 1.1\nC -> A @ 1.2\n-> M @ 10.6\nM -> @ 1"
+    text = "species A = 1, B = 0, C = 0, M = 0\nA -> B @ 1\nB -> C @ 1.1\nC -> A @ 1.2"
+    text += "\n-> M @ 10.6\nM -> @ 1"
     assert start_of(text, seed=1) == {"A": 1, "B": 0, "C": 0, "M": 11}
 
 

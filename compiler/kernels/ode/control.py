@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from rxnc.compiler.codegen.lanes import MASK, Value, maximum, minimum, select
 from rxnc.compiler.codegen.maths import rough_exp2, rough_log2
+from rxnc.compiler.kernels.ode.step import Measures
+from rxnc.compiler.kernels.ode.tolerance import Tolerance
 from rxnc.compiler.kernels.run import Run
 
 _SAFETY, _MOST_SHRINKING, _MOST_GROWTH = 0.85, 0.1, 10.0
@@ -11,7 +13,14 @@ _STALLED = 1e-12
 """A step below this share of the time makes no headway."""
 _MOST_STALLS = 1000
 _LEAST_TREND = 0.7
-_NEAR_LIMIT, _WORTHWHILE, _PATIENCE = 0.5, 0.5, 6.0
+_NEAR_LIMIT, _WORTHWHILE = 0.3, 0.5
+"""Shares of the longest stable explicit step."""
+_PATIENCE, _MOST_PATIENCE = 6.0, 48.0
+"""Steps of evidence that a change of method needs. Each return to the explicit one doubles it."""
+_REACH = 2.0
+"""Accuracy lets a step change a value by about this many fifth roots of `rtol`, as a share."""
+_DOUBT = 0.05
+"""What a step counts as evidence if it moved so far that a stiff one could hardly do better."""
 
 
 class Controller:
@@ -52,32 +61,32 @@ class Controller:
 
 
 class Switch:
-    """Moves a run to the stiff method when stability, not accuracy, holds its steps back, and back
-    when the stiff steps are too short to be worth their `cost`, which is in explicit steps."""
+    """Moves a run to the stiff method when stability holds its steps far below what accuracy would
+    allow, and back when the stiff steps are too short for their `cost`, in explicit steps."""
 
-    def __init__(self, run: Run, stability: float, cost: float) -> None:
+    def __init__(self, run: Run, stability: float, cost: float, tolerance: Tolerance) -> None:
         self.is_stiff = run.variable(MASK)
-        self._evidence, self._patience = run.variable(), run.variable()
-        self._near_limit, self._worthwhile = (
-            (_NEAR_LIMIT * stability) ** 2,
-            (_WORTHWHILE * cost * stability) ** 2,
-        )
-        self._forced = run.request.choice("stepper")
+        self._evidence, self._patience, self._slow = (run.variable() for _ in range(3))
+        self._stability, self._cost, self._tolerance = stability, cost, tolerance
+        self._forced = run.request.choice("solver")
 
     def start(self, lanes: Value) -> None:
         self.is_stiff.set(self._forced == "stiff", lanes)
         self._evidence.set(0.0, lanes)
         self._patience.set(_PATIENCE, lanes)
+        slow = rough_exp2(rough_log2(self._tolerance.rtol) * -0.8) * (_REACH / self._cost)
+        self._slow.set(slow * slow)
 
-    def update(self, lanes: Value, accepted: Value, squared_stiffness: Value) -> None:
+    def update(self, lanes: Value, accepted: Value, measures: Measures) -> None:
         if self._forced:
             return
         is_stiff, patience = self.is_stiff.value, self._patience.value
-        misfits = select(
-            is_stiff, squared_stiffness < self._worthwhile, squared_stiffness > self._near_limit
-        )
-        evidence = maximum(self._evidence.value + select(misfits, 1.0, -0.5), 0.0)
+        is_held_back = measures.stiffness > (_NEAR_LIMIT * self._stability) ** 2
+        is_wasteful = measures.stiffness < (_WORTHWHILE * self._cost * self._stability) ** 2
+        misfits = select(is_stiff, is_wasteful, is_held_back)
+        weight = select(is_stiff | (measures.change < self._slow.value), 1.0, _DOUBT)
+        evidence = maximum(self._evidence.value + select(misfits, weight, -0.5), 0.0)
         switches = accepted & (evidence > patience)
         self._evidence.set(select(switches, 0.0, evidence), accepted)
-        self._patience.set(minimum(patience * 2.0, 48.0), switches & is_stiff)
+        self._patience.set(minimum(patience * 2.0, _MOST_PATIENCE), switches & is_stiff)
         self.is_stiff.set(is_stiff ^ switches)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 
 from rxnc.compiler.codegen.lanes import Operand, Value
 from rxnc.compiler.codegen.memory import Array
@@ -30,7 +30,7 @@ class Field:
         self.names = [run.system.components[index].name for index in slopes]
         renewing = self_renewing(slopes)
         self.tolerance = Tolerance(run, [index in renewing for index in slopes])
-        self._guarded = under_roots(self.slopes)
+        self._under_roots = sorted(under_roots(self.slopes) & slopes.keys())
         self.is_autonomous = all(slope.varies <= {"state"} for slope in self.slopes)
         self.work = sum(1 for _ in postorder(self.slopes, lambda node: bool(node.varies)))
         """Roughly, the operations in one evaluation."""
@@ -61,13 +61,30 @@ class Field:
         self._store(self.slopes, time, y, out)
 
     def _store(self, exprs: Sequence[Expr], time: Value, y: Array, out: Array) -> None:
+        guarded = self._guard(y)
+
         def component(index: Operand) -> Value:
             assert isinstance(index, int)
-            if index not in self.positions:
-                return self.run.engine.state[index]
-            i = self.positions[index]
-            return self.tolerance.not_below_zero(i, y[i]) if index in self._guarded else y[i]
+            if index in guarded:
+                return guarded[index]
+            return (
+                y[self.positions[index]]
+                if index in self.positions
+                else self.run.engine.state[index]
+            )
 
         point = Point(self.run, time, component)
         for i, expr in enumerate(exprs):
             out[i] = point(expr)
+
+    def _guard(self, y: Array) -> dict[int, Value]:
+        """The components under roots, with 0 for those that only error has made negative."""
+        code = self.run.code
+        values = {index: y[self.positions[index]] for index in self._under_roots}
+        variables = {index: code.variable(value) for index, value in values.items()}
+        with code.when(
+            reduce(lambda low, x: low | (x < 0.0), values.values(), code.constant(False)), rare=True
+        ):
+            for index, value in values.items():
+                variables[index].set(self.tolerance.not_below_zero(self.positions[index], value))
+        return {index: variable.value for index, variable in variables.items()}

@@ -11,7 +11,7 @@ from rxnc.compiler.kernels.ode.control import Controller, Switch
 from rxnc.compiler.kernels.ode.explicit import ExplicitStepper
 from rxnc.compiler.kernels.ode.field import Field
 from rxnc.compiler.kernels.ode.rosenbrock import RosenbrockStepper
-from rxnc.compiler.kernels.ode.step import Step
+from rxnc.compiler.kernels.ode.step import Measures, Step
 from rxnc.compiler.kernels.ode.tableaus import RODAS5P, TSITOURAS
 from rxnc.compiler.kernels.ode.vectors import each, last_greatest
 
@@ -50,7 +50,7 @@ class Integrator:
         explicit_work = 6 * field.work + 60 * field.size + 50
         stiff_work = 12 * field.work + 150 * field.size + 100
         stiff_work += 2 * (plan.updates + 10 * len(plan.substitutions))
-        self._switch = Switch(run, TSITOURAS.stability, stiff_work / explicit_work)
+        self._switch = Switch(run, TSITOURAS.stability, stiff_work / explicit_work, self.tolerance)
         self._control = Controller(run, TSITOURAS.order)
 
     def start(self, lanes: Value) -> None:
@@ -94,23 +94,23 @@ class Integrator:
         h = select(end > time, end - time, minimum(wish, limit - time))
 
         is_stiff = lanes & self._switch.is_stiff.value & (h > 0.0)
-        error, stiffness = code.variable(0.0), code.variable(0.0)
+        results = [code.variable(0.0) for _ in Measures._fields]
         for stepper, users in (self._explicit, lanes & ~is_stiff), (self._stiff, is_stiff):
             with code.when(users):
-                results = stepper.attempt(time, h, users)
-                error.set(results[0], users)
-                stiffness.set(results[1], users)
-        accepted = lanes & (error.value <= 1.0)
+                for result, value in zip(results, stepper.attempt(time, h, users), strict=True):
+                    result.set(value, users)
+        measures = Measures(*(result.value for result in results))
+        accepted = lanes & (measures.error <= 1.0)
         struggling = lanes & ~accepted & (control.was_rejected.value | control.has_stalled)
         self.tolerance.tighten(accepted)
         with code.when(struggling, rare=True):
             self.tolerance.relax(struggling, control.has_stalled, self.step.y, self.step.error)
-        self._switch.update(lanes, accepted, stiffness.value)
-        control.update(lanes, accepted, minimum(h, wish), error.value)
+        self._switch.update(lanes, accepted, measures)
+        control.update(lanes, accepted, minimum(h, wish), measures.error)
         collapsed = lanes & control.has_collapsed(lanes, time)
         with code.when(collapsed, rare=True):
             self._fail(collapsed, time)
-        return Attempt(accepted & ~collapsed, end, select(h > 0.0, h, 1.0), stiffness.value)
+        return Attempt(accepted & ~collapsed, end, select(h > 0.0, h, 1.0), measures.stiffness)
 
     def accept(self, lanes: Value, time: Value, store: Callable[[Operand, Value], None]) -> None:
         """Moves to `step.trial`, at `time`, and hands each component to `store`."""

@@ -5,10 +5,13 @@ from __future__ import annotations
 from rxnc.compiler.codegen.lanes import Operand, Value, fma, maximum
 from rxnc.compiler.kernels.ode.elimination import Elimination
 from rxnc.compiler.kernels.ode.linear import ShiftedSystem
-from rxnc.compiler.kernels.ode.step import Step
+from rxnc.compiler.kernels.ode.step import Measures, Step
 from rxnc.compiler.kernels.ode.tableaus import Rosenbrock
-from rxnc.compiler.kernels.ode.vectors import combine, each
+from rxnc.compiler.kernels.ode.vectors import add_squares, combine, each
 
+_LENIENCE = 0.35
+"""The estimates are of a lower order than the result. This makes a tolerance mean about the same
+error as under the explicit method."""
 _PROBE = 0.5
 """The fraction of the step at which the dense output is checked."""
 
@@ -23,8 +26,8 @@ class RosenbrockStepper:
         self._point, self._slope, self._coupled = (run.array(size) for _ in range(3))
         self._drift = None if step.field.is_autonomous else run.array(size)
 
-    def attempt(self, time: Value, h: Value, lanes: Value) -> tuple[Value, Value]:
-        """Like `ExplicitStepper.attempt`, but writes only `lanes`."""
+    def attempt(self, time: Value, h: Value, lanes: Value) -> Measures:
+        """Leaves the step's results in the other lanes as they are."""
         step, tableau, code, system = self.step, self.tableau, self.code, self.system
         step.field.differentiate(time, step.y, system.matrix, tuple(self.plan.slots))
         # In chemistry, the fastest rate is close to the largest entry of the diagonal.
@@ -48,7 +51,7 @@ class RosenbrockStepper:
                 self.stages[s][i] += self._coupled[i]
             system.reduce(self.stages[s])
         stiffness = fastest.value * h
-        return self._finish(time, h, lanes), stiffness * stiffness
+        return Measures(*self._finish(time, h, lanes), stiffness * stiffness)
 
     def _solved(self, count: int, i: Operand) -> list[Value]:
         """One component of the first stages, of which the last has only been reduced so far."""
@@ -74,7 +77,7 @@ class RosenbrockStepper:
             near, far = self._drift[i] - step.slope[i], self._slope[i] - step.slope[i]
             self._drift[i] = fma(far, -0.5, near * 2.0) * scale
 
-    def _finish(self, time: Value, h: Value, lanes: Value) -> Value:
+    def _finish(self, time: Value, h: Value, lanes: Value) -> tuple[Value, Value]:
         """A stiff component can be right at both ends of a step and wrong between them. So the
         error also counts how far the dense output is, at one point, from obeying the equations."""
         step, code, rate = self.step, self.code, 1.0 / h
@@ -94,12 +97,14 @@ class RosenbrockStepper:
         self.system.reduce(defect)
         step.field.evaluate(time + h, step.trial, self._slope)
 
-        total = code.variable(0.0)
+        sums = [code.variable(0.0) for _ in range(2)]
         for i in each(code, step.size):
-            slope = self._slope[i]
+            slope, trial = self._slope[i], step.trial[i]
             step.trial_slope.set(i, slope, lanes)
-            error = maximum(abs(self.stages[-1][i]), abs(self.system.solution(defect, i)))
+            error = (
+                maximum(abs(self.stages[-1][i]), abs(self.system.solution(defect, i))) * _LENIENCE
+            )
             step.error.set(i, error, lanes)
-            scaled = error * step.weight(i, step.trial[i]) + (slope - slope)
-            total.set(fma(scaled, scaled, total.value))
-        return total.value
+            # The next step needs this slope, so one that is not finite rejects the step.
+            add_squares(sums, [error + (slope - slope), trial - step.y[i]], step.weight(i, trial))
+        return sums[0].value, sums[1].value

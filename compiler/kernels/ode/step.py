@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from rxnc.compiler.codegen.lanes import Operand, Value
 from rxnc.compiler.kernels.ode.field import Field
 
 DEGREE = 4
 """Of the dense output."""
+
+
+class Measures(NamedTuple):
+    """What a stepper learnt, each as its square."""
+
+    error: Value
+    """In tolerances, so a step is accepted up to 1."""
+    change: Value
+    """How far the step moved, in tolerances."""
+    stiffness: Value
+    """The step size times the system's fastest rate."""
 
 
 class Step:

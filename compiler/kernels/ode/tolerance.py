@@ -32,6 +32,10 @@ class Tolerance:
         self._rtol, self._slack, self._least_slack, self._unit = (run.variable() for _ in range(4))
 
     @property
+    def rtol(self) -> Value:
+        return self.run.setting("rtol", RTOL)
+
+    @property
     def _atol(self) -> Value:
         return self.run.setting("atol", math.nan)
 
@@ -41,7 +45,7 @@ class Tolerance:
         return rtol * depth, rtol * depth * depth * depth
 
     def start(self, lanes: Value) -> None:
-        self._rtol.set(self.run.setting("rtol", RTOL))
+        self._rtol.set(self.rtol)
         self._most_slack.set(0, 0.0, lanes)
         shallow, deep = (select(self._atol.is_nan(), depth, 0.0) for depth in self._depths())
         is_deep = self.code.table(self._is_deep, INT)

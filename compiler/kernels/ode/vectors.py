@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rxnc.compiler.codegen.code import Code
 from rxnc.compiler.codegen.lanes import INT, Operand, Value, fma, maximum
+from rxnc.compiler.codegen.memory import Variable
 
 MAX_UNROLLED = 3
 
@@ -23,7 +24,7 @@ def look_up(code: Code, numbers: Sequence[int], i: Operand) -> Operand:
     """`numbers[i]`, which needs no table if they are consecutive."""
     if isinstance(i, int):
         return numbers[i]
-    if list(numbers) == list(range(numbers[0], numbers[0] + len(numbers))):
+    if numbers and list(numbers) == list(range(numbers[0], numbers[0] + len(numbers))):
         return i + numbers[0]
     return code.table(numbers, INT)[i]
 
@@ -35,6 +36,12 @@ def combine(weights: Iterable[float], terms: Iterable[Value], start: Value | Non
             start = term * weight if start is None else fma(term, weight, start)
     assert start is not None
     return start
+
+
+def add_squares(sums: Sequence[Variable], terms: Sequence[Value], weight: Value) -> None:
+    for total, term in zip(sums, terms, strict=True):
+        scaled = term * weight
+        total.set(fma(scaled, scaled, total.value))
 
 
 def last_greatest(code: Code, size: int, score: Callable[[Value], Value]) -> tuple[Value, Value]:
