@@ -73,6 +73,12 @@ class Options:
     atol: float | None = option(
         None, POSITIVE, "Absolute tolerance; by default scaled to the model."
     )
+    solver: str | None = option(
+        None,
+        one_of("explicit", "stiff"),
+        "The ODE method; by default each run switches between the two.",
+        shapes_code=True,
+    )
     step: float | None = option(
         None, POSITIVE, "Time step of `sde` and `cle`; by default automatic."
     )
