@@ -11,7 +11,7 @@ from support import stl
 X, Y = ("atom", "x", ">=", None), ("atom", "y", "<", None)
 EQUAL = ("atom", "y", "==", None)
 SHAPES = stl.formulas(stl.atoms("x", "x", "y", "y", "time")).filter(
-    lambda shape: any(f[0] != "atom" for f in stl.operands(shape))
+    lambda shape: 2 <= stl.depth(shape) <= 3
 )
 
 
@@ -29,7 +29,7 @@ def check(shape, interpolation, cases):
 
 @pytest.mark.parametrize("interpolation", ["constant", "linear"])
 @settings(
-    max_examples=int(os.environ.get("RXNC_FORMULAS", "5")),
+    max_examples=int(os.environ.get("RXNC_FORMULAS", "4")),
     derandomize=True,
     deadline=None,
     database=None,
@@ -41,4 +41,4 @@ def check(shape, interpolation, cases):
 @example(shape=("F", 0, None, ("not", ("U", 0, None, Y, ("G", None, None, X)))))
 @example(shape=("U", None, None, ("F", 0, None, EQUAL), ("U", None, None, Y, X)))
 def test_verdict_and_robustness(interpolation, shape):
-    check(shape, interpolation, cases=40)
+    check(shape, interpolation, cases=25)

@@ -48,6 +48,10 @@ def operands(formula):
     return [x for x in formula if isinstance(x, tuple)]
 
 
+def depth(formula):
+    return (formula[0] in "FGU") + max(map(depth, operands(formula)), default=0)
+
+
 def horizon(formula):
     own = formula[2] if formula[0] in "FGU" else 0
     return own + max(map(horizon, operands(formula)), default=0)
@@ -59,6 +63,7 @@ class Path:
     def __init__(self, times, signals, is_linear):
         self.times, self.signals, self.is_linear = times, signals, is_linear
         self.holds = functools.cache(self._holds)
+        self.inner_changes = functools.cache(self._inner_changes)
         self.changes = functools.cache(self._changes)
 
     def columns(self):
@@ -77,7 +82,7 @@ class Path:
     def _changes(self, formula, slack):
         """Times between which the truth is constant, with perhaps many more."""
         if formula[0] != "atom":
-            inner = set().union(*(self.changes(f, slack) for f in operands(formula)))
+            inner = self.inner_changes(formula, slack)
             shifts = {0, *formula[1:3]} if formula[0] in "FGU" else {0}
             return {t - shift for t in inner for shift in shifts if t >= shift}
         _, name, _, threshold = formula
@@ -90,10 +95,14 @@ class Path:
                 found.add(s + (t - s) * (level - a) / (b - a))
         return found
 
+    def _inner_changes(self, formula, slack):
+        return sorted(set().union(*(self.changes(f, slack) for f in operands(formula))))
+
     def _probes(self, formula, slack, lo, hi):
         """Every instant in [lo, hi] at which something changes, and one between each two."""
-        changes = set().union(*(self.changes(f, slack) for f in operands(formula)))
-        knots = sorted({lo, hi, *(t for t in changes if lo < t < hi)})
+        changes = self.inner_changes(formula, slack)
+        inside = changes[bisect.bisect(changes, lo) : bisect.bisect(changes, hi)]
+        knots = sorted({lo, hi, *inside})
         return sorted([*knots, *((s + t) / 2 for s, t in itertools.pairwise(knots))])
 
     def _holds(self, formula, t=ZERO, slack=0):
@@ -110,11 +119,14 @@ class Path:
             case ("and" | "or" as op, f, g):
                 return (all if op == "and" else any)(self.holds(x, t, slack) for x in (f, g))
             case ("U", lo, hi, f, g):
-                for s in self._probes(formula, abs(slack), t + lo, t + hi):
-                    before = self._probes(formula, abs(slack), t, s)[:-1]
-                    if self.holds(g, s, slack) and all(self.holds(f, r, slack) for r in before):
-                        return True
-                return False
+                return any(
+                    all(
+                        self.holds(f, r, slack)
+                        for r in self._probes(formula, abs(slack), t, s)[:-1]
+                    )
+                    for s in self._probes(formula, abs(slack), t + lo, t + hi)
+                    if self.holds(g, s, slack)
+                )
             case (op, lo, hi, f):
                 probes = self._probes(formula, abs(slack), t + lo, t + hi)
                 return (any if op == "F" else all)(self.holds(f, s, slack) for s in probes)

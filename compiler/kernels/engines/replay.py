@@ -20,7 +20,7 @@ def choose(request: Request, vector_lanes: int) -> Choice:
 class Replay(Engine):
     """A component that is another's `equation` is that one's slope, and is not interpolated."""
 
-    block = 128
+    block = 512
     is_random = False
 
     def __init__(self, run: Run) -> None:

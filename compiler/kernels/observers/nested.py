@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import reduce
 
 from rxnc.compiler.codegen.lanes import INT, MASK, Value, maximum, select
 from rxnc.compiler.ir import paths
@@ -56,8 +57,7 @@ class NestedMonitor(PathObserver):
         if is_replay(self.run):
             first_time = maximum(self.run.argument_array("trace")[0], 0.0)
             for atom in self._network.atoms:
-                with atom.writing(lanes) as (lane, _, output, _):
-                    output.level(self._clock.cell(first_time, lane), self._unrecorded())
+                atom.begin(lanes, first_time, self._unrecorded())
 
     def _unrecorded(self) -> Value:
         """What atoms are before and after a trace. Every operator is monotone, so a run with the
@@ -72,13 +72,16 @@ class NestedMonitor(PathObserver):
         for atom in self._network.atoms:
             atom.observe(watched, self._consumer)
 
+    def _is_backed_up(self) -> Value:
+        return reduce(maximum, (atom.backlog for atom in self._network.atoms)) >= _MAX_BACKLOG
+
     def _relieve(self, lanes: Value) -> None:
-        self._look(lanes & (self._store.backlog[0] >= _MAX_BACKLOG), self.code.constant(False))
+        self._look(lanes & self._is_backed_up(), self.code.constant(False))
 
     def catch_up(self, lanes: Value, ended: Value) -> None:
         run, steps = self.run, self.run.steps.value
         has_ended = ended | (run.time.value > run.constants[self._clock.horizon])
-        is_due = (self._store.backlog[0] >= _MAX_BACKLOG) | (steps >= self._next_look[0])
+        is_due = self._is_backed_up() | (steps >= self._next_look[0])
         due = lanes & self._open.value & (is_due | has_ended)
         with self.code.when(due):
             self._look(due, has_ended)
@@ -93,10 +96,9 @@ class NestedMonitor(PathObserver):
 
     def _advance(self, lane: Value, time: Value, has_ended: Value) -> None:
         store, now = self._store, self._clock.cell(time, lane)
-        store.backlog.lane(lane)[0] = 0
         for atom in self._network.atoms:
             with store.visit(lane) as visit, atom.output.writing(visit) as output:
-                atom.flush(output, lane, now, has_ended, self._unrecorded())
+                atom.flush(visit, output, now, has_ended, self._unrecorded())
         for operator in self._network.operators:
             with store.visit(lane) as visit, operator.output.writing(visit) as output:
                 operator.advance(visit, output)

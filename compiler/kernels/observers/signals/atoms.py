@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import TYPE_CHECKING, NamedTuple
 
-from rxnc.compiler.codegen.lanes import REAL, Value, maximum, minimum, select
+from rxnc.compiler.codegen.lanes import MASK, REAL, Operand, Value, maximum, minimum, select
 from rxnc.compiler.codegen.memory import Array
 from rxnc.compiler.ir import paths
 from rxnc.compiler.ir.expr import Expr, postorder
@@ -19,7 +18,7 @@ from rxnc.compiler.kernels.crossings import pieces
 from rxnc.compiler.kernels.observers.chords import bend, chords, degree
 from rxnc.compiler.kernels.observers.signals.clock import NEVER, Clock
 from rxnc.compiler.kernels.observers.signals.lines import Order
-from rxnc.compiler.kernels.observers.signals.queues import Signal, Store, Writer
+from rxnc.compiler.kernels.observers.signals.queues import Ring, Signal, Store, Visit, Writer
 
 if TYPE_CHECKING:
     from rxnc.compiler.kernels.crossings.ranges import Ranges
@@ -57,44 +56,66 @@ class Consumer(NamedTuple):
         return minimum(lead, bend(ranges, margin))
 
 
-class Entry(NamedTuple):
-    lane: Value
-    is_meant: Value
-    output: Writer
-    values: list[Value]
-
-
 class Atom(ABC):
-    """Its signal is written up to its last change. Since then it has had `value`."""
+    """Stepping leaves notes after the last piece of its signal, each a time and what held until
+    then. `flush` makes pieces of them. Since the last note the atom has had `value`."""
 
     def __init__(self, store: Store, clock: Clock, use: Use) -> None:
         self.store, self.clock, self.use = store, clock, use
         self.run, self.code = store.run, store.code
         self.output = Signal(store)
-        self.value = store.counter().view(REAL)
+        self.value, self._noted = store.counter().view(REAL), store.counter()
+
+    @property
+    def backlog(self) -> Value:
+        return self._noted[0] - self.output.count[0]
+
+    def begin(self, lanes: Value, time: Value, before: Value) -> None:
+        """The path starts only at `time`."""
+        self.value.set(0, before, lanes)
 
     @abstractmethod
     def observe(self, segment: Segment, consumer: Consumer) -> None: ...
 
-    @contextmanager
-    def writing(self, lanes: Value, *values: Value) -> Iterator[Entry]:
-        """Runs the block for each of the lanes. A lone lane runs it regardless, to save a branch."""
-        code = self.code
-        with code.when(lanes) if code.lanes > 1 else nullcontext():
-            self.store.backlog[0] = self.store.backlog[0] + lanes.to_int()
-            staged = code.scratch(len(values))
-            for i, value in enumerate(values):
+    def note(self, lanes: Value, time: Value, *values: Value, joins: Value | None = None) -> None:
+        """Where it `joins` the note before, it replaces that one."""
+        code, reals = self.code, (values[0], values[-1])[: self.output.reals]
+        index = self._noted[0] if joins is None else self._noted[0] - (lanes & joins).to_int()
+        ring = partial(Ring, self.run, self.output.buffer, len(reals))
+        if code.lanes == 1:
+            # A note that is not counted does no harm, and costs less than a branch would.
+            ring(code.constant(0)).put(index[0], time.bits()[0], *(x[0] for x in reals))
+            self._noted[0] = index + lanes.to_int()
+            return
+        with code.when(lanes):
+            staged = code.scratch(2 + len(reals))
+            for i, value in enumerate([index.from_bits(), time, *reals]):
                 staged[i] = value
-            with code.each_lane(lanes | (code.lanes == 1)) as lane, self.store.visit(lane) as visit:
-                is_meant = lanes[0] if code.lanes == 1 else code.constant(True)
-                own = [staged.lane(lane)[i] for i in range(len(values))]
-                yield Entry(lane, is_meant, Writer(visit, self.output), own)
+            with code.each_lane(lanes) as lane:
+                slot, moment, *own = (staged.lane(lane)[i] for i in range(2 + len(reals)))
+                ring(lane).put(slot.bits(), moment.bits(), *own)
+            self._noted[0] = index + lanes.to_int()
 
-    def flush(self, output: Writer, lane: Value, now: Value, has_ended: Value, rest: Value) -> None:
+    def change(self, lanes: Value, time: Value, value: Value) -> None:
+        held = self.value[0]
+        self.note(lanes & (value != held), time, held)
+        self.value[0] = select(lanes, value, held)
+
+    def cell(self, visit: Visit) -> Callable[[Value], Value]:
+        """How the time of each note in turn becomes the end of a piece."""
+        return partial(self.clock.cell, lane=visit.lane)
+
+    def flush(self, visit: Visit, output: Writer, now: Value, ended: Value, rest: Value) -> None:
         """After a path's end the signal is `rest`, or stays as it is if that is 0."""
-        value = self.value.lane(lane)[0]
-        output.level(now + has_ended.to_int(), value)
-        output.level(select(has_ended, NEVER, 0), select(rest == 0, value, rest))
+        noted, ring, cell = visit.hold(self._noted), output.ring, self.cell(visit)
+        self.output.check_room(visit, noted.value)
+        with self.code.range(noted.value, start=output.count.value) as i:
+            reals = [ring.real(i, field) for field in range(self.output.reals)]
+            output.append(cell(ring.cell(i).from_bits()), *reals)
+        value = self.value.lane(visit.lane)[0]
+        output.level(now + ended.to_int(), value)
+        output.level(select(ended, NEVER, 0), select(rest == 0, value, rest))
+        noted.set(output.count.value)
 
     def truth(self, holds: Value) -> Value:
         return select(holds ^ self.use.is_negated, math.inf, -math.inf)
@@ -126,59 +147,58 @@ class Steps(Atom):
             (value,) = consumer.blunted(value)
         else:
             value = self.truth(point(self.use.condition))
-        changes = segment.live & (value != self.value[0])
-        with self.writing(changes, segment.start, value) as (lane, is_meant, output, (time, new)):
+        self.change(segment.live, segment.start, value)
+
+    def cell(self, visit: Visit) -> Callable[[Value], Value]:
+        free = visit.hold(self._free)
+
+        def next_cell(time: Value) -> Value:
             # However briefly a state lasts, it gets a tick.
-            free, held = self._free.lane(lane), self.value.lane(lane)
-            cell = maximum(self.clock.cell(time, lane), free[0])
-            output.append(cell, held[0], where=is_meant)
-            free[0], held[0] = select(is_meant, cell + 2, free[0]), select(is_meant, new, held[0])
+            cell = maximum(self.clock.cell(time, visit.lane), free.value)
+            free.set(cell + 2)
+            return cell
+
+        return next_cell
 
 
 class Crossings(Atom):
-    """An inequality whose sides move between jumps. As they pass each other they are equal."""
+    """An inequality whose sides move between jumps. As they pass each other they are equal, so
+    the change comes either at that instant or just after. The second is noted as a negative time.
+    """
+
+    def __init__(self, store: Store, clock: Clock, use: Use) -> None:
+        super().__init__(store, clock, use)
+        self._gap = use.condition.args[0] - use.condition.args[1]
+        moving = postorder([self._gap], lambda node: bool(node.varies))
+        self._may_jump = any(x.varies and x.op in ("floor", "ceil", "select") for x in moving)
 
     def observe(self, segment: Segment, consumer: Consumer) -> None:
         condition = self.use.condition
-        gap = condition.args[0] - condition.args[1]
-        if degree(segment, gap) <= 1:
-            self._observe_line(segment, gap)
+        if degree(segment, self._gap) > 1:
+            with pieces(segment, [condition]) as (piece, (holds,)):
+                self._cross(piece.live, piece.start, holds, piece.start > segment.start)
             return
-        moving = postorder([gap], lambda node: not segment.is_constant(node))
-        may_jump = any(node.op in ("floor", "ceil", "select") for node in moving)
-        with pieces(segment, [condition]) as (piece, (holds,)):
-            is_inside = piece.start > segment.start
-            is_late = None if may_jump else is_inside & (holds ^ self._holds_at_tie)
-            self._change(piece.live, piece.start, holds, is_late)
-
-    @property
-    def _holds_at_tie(self) -> bool:
-        return self.use.condition.op in ("le", "ge")
-
-    def _observe_line(self, segment: Segment, gap: Expr) -> None:
-        condition, never = self.use.condition, self.code.constant(False)
         start, end = segment.at(segment.start), segment.at(segment.end)
-        self._change(segment.live, segment.start, start(condition), never)
-        if degree(segment, gap) == 0:
-            return
-        first, last = start(gap), end(gap)
-        # A tie at the very end, to rounding, is the next segment's to decide.
-        is_inside = abs(last) > abs(first) * _ROUNDING
-        crosses = segment.live & (start(condition) ^ end(condition)) & is_inside
-        with self.code.when(crosses):
+        self.change(segment.live, segment.start, self.truth(start(condition)))
+        if degree(segment, self._gap) == 1:
+            first, last = start(self._gap), end(self._gap)
             time = segment.start + (segment.end - segment.start) * (first / (first - last))
-            holds = end(condition)
-            self._change(crosses, minimum(time, segment.end), holds, holds ^ self._holds_at_tie)
+            # A tie at the very end, to rounding, is the next segment's to decide.
+            lanes = segment.live & (abs(last) > abs(first) * _ROUNDING)
+            self._cross(lanes, minimum(time, segment.end), end(condition), True)
 
-    def _change(self, lanes: Value, time: Value, holds: Value, is_late: Value | None) -> None:
-        """`is_late` says that the change comes just after the time. Without it, the time says."""
-        value = self.truth(holds)
-        changes = lanes & (value != self.value[0])
-        with self.code.when(changes), self.writing(changes) as (lane, is_meant, output, _):
-            late = self.clock.is_just_after(time[lane]) if is_late is None else is_late[lane]
-            cell, held = self.clock.cell(time[lane], lane), self.value.lane(lane)
-            output.append(cell + late.to_int(), held[0], where=is_meant)
-            held[0] = value[lane]
+    def _cross(self, lanes: Value, time: Value, holds: Value, is_inside: Operand) -> None:
+        if not self._may_jump:
+            is_late = (holds ^ (self.use.condition.op in ("le", "ge"))) & is_inside
+            time = select(is_late, -time, time)
+        self.change(lanes, time, self.truth(holds))
+
+    def cell(self, visit: Visit) -> Callable[[Value], Value]:
+        def cell(time: Value) -> Value:
+            is_late = self.clock.is_just_after(time) if self._may_jump else time.bits() < 0
+            return self.clock.cell(time, visit.lane) + is_late.to_int()
+
+        return cell
 
 
 class Slopes(Atom):
@@ -186,8 +206,10 @@ class Slopes(Atom):
 
     def __init__(self, store: Store, clock: Clock, use: Use) -> None:
         super().__init__(store, clock, use)
-        self._is_level = store.counter()
-        """Whether the last piece is level and unread, so that it can be made longer."""
+        self._is_level = store.counter().view(MASK)
+
+    def begin(self, lanes: Value, time: Value, before: Value) -> None:
+        self.note(lanes, time, before)
 
     def observe(self, segment: Segment, consumer: Consumer) -> None:
         asked = self.run.setting("rtol", _DEFAULT_TOLERANCE)
@@ -197,17 +219,11 @@ class Slopes(Atom):
         segment = replace(segment, live=live, end=end)
         with chords(segment, self.margin(), tolerance, consumer.deviation) as chord:
             live, start, end, *ends = chord
-            values = [end, *consumer.blunted(*self.defined(live, start, end, *ends))]
-            with self.writing(live, *values) as (lane, is_meant, output, (time, first, last)):
-                held, is_level = self.value.lane(lane), self._is_level.lane(lane)
-                joins = (is_level[0] != 0) & (first == last) & (first == held[0])
-                cell = self.clock.cell(time, lane)
-                is_new = output.append(cell, first, last, where=is_meant, joins=joins)
-                is_level[0] = (is_new & (first == last)).to_int()
-                held[0] = select(is_meant, first, held[0])
+            first, last = consumer.blunted(*self.defined(live, start, end, *ends))
+            is_same = (first == last) & (first == self.value[0])
+            joins = is_same & self._is_level[0] & (self.backlog > 0)
+            self.note(live, end, first, last, joins=joins)
+            self.value.set(0, first, live)
+            self._is_level.set(0, first == last, live)
             if degree(segment, self.margin()) > 1:
                 consumer.relieve(live)
-
-    def flush(self, output: Writer, lane: Value, now: Value, has_ended: Value, rest: Value) -> None:
-        super().flush(output, lane, now, has_ended, rest)
-        self._is_level.lane(lane)[0] = 0

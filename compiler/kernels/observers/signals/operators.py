@@ -12,7 +12,6 @@ from rxnc.compiler.kernels.observers.signals.clock import NEVER, Bound
 from rxnc.compiler.kernels.observers.signals.lines import Line, Order, envelope
 from rxnc.compiler.kernels.observers.signals.queues import (
     Reader,
-    Ring,
     Signal,
     Store,
     Visit,
@@ -71,7 +70,7 @@ class _Candidates:
 
     def __init__(self, visit: Visit, window: Window) -> None:
         self._visit, self._order = visit, window.order
-        self._ring = Ring(visit, window.candidates, 1)
+        self._ring = visit.ring(window.candidates, 1)
         self.front, self._back = visit.hold(window.front), visit.hold(window.back)
 
     def add(self, expiry: Value, value: Value) -> None:

@@ -22,8 +22,6 @@ class Store:
         """Whether pieces may slope."""
         self._counters: list[Array] = []
         self.overflowed, self.undefined = self.counter(), self.counter()
-        self.backlog = self.counter()
-        """Changes of atoms that the operators have not seen."""
 
     def counter(self) -> Array:
         """A word that is 0 when a run starts."""
@@ -61,6 +59,9 @@ class Visit:
     def local(self, initial: Operand) -> Variable:
         return self.code.variable(initial, varying=False)
 
+    def ring(self, buffer: Array, reals: int) -> Ring:
+        return Ring(self.store.run, buffer, reals, self.lane)
+
     def need(self, entries: Value) -> None:
         """A ring that is too small garbles only its own entries, and the run is done again."""
         self.most_entries.set(maximum(self.most_entries.value, entries))
@@ -69,9 +70,9 @@ class Visit:
 class Ring:
     """One lane's entries of a buffer, each a cell followed by reals. Indices only ever grow."""
 
-    def __init__(self, visit: Visit, buffer: Array, reals: int) -> None:
-        self._words = pinned(buffer.lane(visit.lane))
-        self._mask, self._width = visit.capacity - 1, 1 + reals
+    def __init__(self, run: Run, buffer: Array, reals: int, lane: Value) -> None:
+        self._words = pinned(buffer.lane(lane))
+        self._mask, self._width = run.argument("capacity") - 1, 1 + reals
 
     def _entry(self, index: Value) -> Array:
         return self._words + (index & self._mask) * self._width
@@ -105,14 +106,16 @@ class Signal:
         self.cursors.append(self.store.counter())
         return Cursor(self, self.cursors[-1])
 
+    def check_room(self, visit: Visit, count: Value) -> None:
+        # A reader looks one entry back, and an atom writes one ahead.
+        for cursor in self.cursors:
+            visit.need(count + 1 - cursor.lane(visit.lane)[0])
+
     @contextmanager
     def writing(self, visit: Visit) -> Iterator[Writer]:
-        """Afterwards, checks that there was room for all that is unread."""
         writer = Writer(visit, self)
         yield writer
-        for cursor in self.cursors:
-            # A reader looks one entry back, and an atom writes one ahead.
-            visit.need(writer.count.value + 1 - cursor.lane(visit.lane)[0])
+        self.check_room(visit, writer.count.value)
 
 
 class Cursor:
@@ -127,7 +130,7 @@ class Reader:
         """`tag`, 0 or 1, tells the lines of an operator's two readers apart."""
         signal = self._signal = cursor.signal
         self._code, self._tag = visit.code, tag
-        self.ring = Ring(visit, signal.buffer, signal.reals)
+        self.ring = visit.ring(signal.buffer, signal.reals)
         self.index = visit.hold(cursor.word)
         self._count = signal.count.lane(visit.lane)[0]
 
@@ -155,18 +158,15 @@ class Writer:
 
     def __init__(self, visit: Visit, signal: Signal) -> None:
         self._code, self._is_linear = visit.code, signal.store.is_linear
-        self._ring = Ring(visit, signal.buffer, signal.reals)
+        self.ring = visit.ring(signal.buffer, signal.reals)
         self.count, self.known = visit.hold(signal.count), visit.hold(signal.known)
         self._first, self._source = visit.local(math.nan), visit.local(LEVEL)
 
-    def append(self, end: Value, *reals: Value, where: Value, joins: Value | None = None) -> Value:
-        """Without a branch, for pieces that come at random. Gives whether it was written."""
-        is_new = where & (end > self.known.value)
-        index = self.count.value if joins is None else self.count.value - (is_new & joins).to_int()
-        self._ring.put(index, end, *(reals[0], reals[-1])[: 1 + self._is_linear])
-        self.count.set(index + is_new.to_int())
-        self.known.set(end, where=is_new)
-        return is_new
+    def append(self, end: Value, *reals: Value) -> None:
+        """Like `line`, but with no joining and no branch."""
+        self.ring.put(self.count.value, end, *reals)
+        self.count.add((end > self.known.value).to_int())
+        self.known.set(maximum(end, self.known.value))
 
     def level(self, end: Value, value: Value) -> None:
         """The value from what is known up to `end`. Nothing, if that much is known already."""
@@ -182,6 +182,6 @@ class Writer:
                 self._source.set(source)
             self.count.add((~continues).to_int())
             reals = (first, line.last) if self._is_linear else (first,)
-            self._ring.put(self.count.value - 1, line.end, *reals)
+            self.ring.put(self.count.value - 1, line.end, *reals)
             self._first.set(first)
             self.known.set(line.end)

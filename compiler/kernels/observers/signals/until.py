@@ -31,7 +31,7 @@ class Until(Operator):
         self._front, self._back, self._gathered = (store.counter() for _ in range(3))
 
     def advance(self, visit: Visit, output: Writer) -> None:
-        ring = Ring(visit, self._waiting, self._reals)
+        ring = visit.ring(self._waiting, self._reals)
         front, back, gathered = map(visit.hold, (self._front, self._back, self._gathered))
         # The pieces before this one do not depend on what is still to come.
         ready = visit.local(front.value)
