@@ -103,6 +103,26 @@ class Call(ctypes.Structure):
     )
 
 
+class ScoringCall(Call):
+    """For a likelihood's kernel. Its runs are [conditions][shares][rows], and a row of `inputs` is
+    a point. A run's `values` are its part of the nllh, of chi2 and of each entry of the gradient."""
+
+    _fields_ = (
+        # What to solve and to work out under each condition: integers, and the reals they refer to.
+        ("script", ctypes.c_void_p),
+        ("numbers", ctypes.c_void_p),
+        ("free", ctypes.c_int64),
+        # How many runs divide the directions of one solution's forward sensitivities among them.
+        ("shares", ctypes.c_int64),
+        # Reals of this thread's own, aligned like the workspace. Too few give NEEDS_MEMORY.
+        ("heap", ctypes.c_void_p),
+        ("heap_words", ctypes.c_int64),
+        # Which list of each condition's results goes to `samples`, or -1. It is [rows][points], or
+        # from forward sensitivities their derivatives, [rows][points][free].
+        ("export", ctypes.c_int64),
+    )
+
+
 class Fault(NamedTuple):
     """One way for a run to fail."""
 

@@ -31,7 +31,7 @@ def available_threads() -> int:
 
 
 @functools.cache
-def _pool(helpers: int, process: int) -> ThreadPoolExecutor:
+def helper_pool(helpers: int, process: int) -> ThreadPoolExecutor:
     """One for each process, since a forked child has none of its parent's threads."""
     return ThreadPoolExecutor(helpers, thread_name_prefix="rxnc")
 
@@ -67,7 +67,7 @@ class Threads:
         helpers: list[Future[None]] = []
         try:
             if self.workers > 1 and not job.is_all_claimed:
-                pool = _pool(self.workers - 1, os.getpid())
+                pool = helper_pool(self.workers - 1, os.getpid())
                 helpers = [pool.submit(help_out) for _ in range(self.workers - 1)]
             while not should_stop() and _slice(job, worker, _SLICE_SECONDS):
                 pass

@@ -83,7 +83,7 @@ class Batch(NamedTuple):
         )
 
 
-def _address(array: NDArray[Any]) -> int:
+def address(array: NDArray[Any]) -> int:
     if not array.flags.writeable:
         return int(array.ctypes.data)
     # Several times as quick, which shows in a short experiment.
@@ -127,20 +127,20 @@ class Job:
             "grain": grain,
             "max_steps": task.max_steps,
             "capacity": self.capacity,
-            "inputs": _address(inputs),
+            "inputs": address(inputs),
             "rows": len(inputs),
             "runs_per_row": task.runs_per_row,
             "rows_share_draws": task.rows_share_draws,
-            "settings": _address(settings),
-            "times": _address(times),
+            "settings": address(settings),
+            "times": address(times),
             "points": times.size,
-            "outcomes": _address(outcomes),
-            "values": _address(self.batch.values),
-            "samples": _address(self.batch.samples),
+            "outcomes": address(outcomes),
+            "values": address(self.batch.values),
+            "samples": address(self.batch.samples),
         }
         if task.trace is not None:
             self._arguments.append(trace := np.ascontiguousarray(task.trace, np.float64))
-            self._fields |= {"trace": _address(trace), "trace_length": trace.shape[1]}
+            self._fields |= {"trace": address(trace), "trace_length": trace.shape[1]}
 
     @property
     def is_all_claimed(self) -> bool:
@@ -154,7 +154,7 @@ class Worker:
         self._job = job
         words = job.kernel.manifest.workspace_words(job.capacity)
         self._workspace = np.zeros(words + _ALIGNMENT_WORDS)
-        start = _address(self._workspace)
+        start = address(self._workspace)
         self._aligned = start + -start % (8 * _ALIGNMENT_WORDS)
         self._call = Call(**job._fields)
 

@@ -18,6 +18,10 @@ from rxnc.runtime.abi import ENTRY, VERSION, Manifest, Progress
 
 
 def write_kernel(request: Request, target: Target) -> tuple[Code, Manifest]:
+    if request.choice("likelihood"):
+        return importlib.import_module("rxnc.compiler.kernels.measurements.driver").write(
+            request, target
+        )  # type: ignore[no-any-return]
     engines = importlib.import_module(f"rxnc.compiler.kernels.engines.{request.system.engine}")
     choice: Choice = engines.choose(request, target.vector_lanes)
     lanes = 1 if target.is_gpu else request.choice("lanes", choice.lanes)
