@@ -11,7 +11,6 @@ from rxnc.compiler.ir.model import ENGINES, Model
 from rxnc.compiler.syntax import cycles, dynamics, measurements, values
 from rxnc.compiler.syntax.experiments import check_experiment
 from rxnc.compiler.syntax.expressions import Reader
-from rxnc.compiler.syntax.faults import Faults
 from rxnc.compiler.syntax.libraries import library_of
 from rxnc.compiler.syntax.places import FIXED, Place
 from rxnc.compiler.syntax.scope import DATASET, VALUES, Scope, with_article
@@ -26,9 +25,9 @@ def unlabelled(statement: Node) -> tuple[Node | None, Node]:
     return None, statement
 
 
-def check(base: Model, statements: list[Node], libraries: list[Model]) -> Program:
-    """Add the statements to `base`. A library lends the definitions whose names are free."""
-    scope = Scope(base, Faults())
+def check(scope: Scope, statements: list[Node], libraries: list[Model]) -> Program:
+    """Add the statements to the scope. A library lends the definitions whose names are free."""
+    base = scope.base
     parts = [unlabelled(statement) for statement in statements]
     declared = _declare_names(scope, parts)
     for library in libraries:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rxnc.compiler.diagnostics import Source, Span, did_you_mean, error
+from rxnc.compiler.ir.experiment import Program
 from rxnc.compiler.ir.expr import ONE
 from rxnc.compiler.ir.inlining import declared_names
 from rxnc.compiler.ir.model import Model
@@ -17,6 +18,7 @@ from rxnc.compiler.syntax.checker import check, unlabelled
 from rxnc.compiler.syntax.faults import Faults
 from rxnc.compiler.syntax.lexer import has_more_tokens
 from rxnc.compiler.syntax.parser import parse
+from rxnc.compiler.syntax.scope import Scope
 from rxnc.compiler.syntax.tree import Node
 
 
@@ -68,7 +70,7 @@ class Gathered:
         self.statements: list[Node] = []
         """An imported file's come before those of the file that imports it."""
         self.libraries: list[Model] = []
-        self._faults = Faults()
+        self.faults = Faults()
         self._characters = len(source.text)
         self._seen: set[Path] = set()
         self._open: list[_File] = []
@@ -78,14 +80,17 @@ class Gathered:
             if statement is None:
                 self._open.pop()
             elif statement.kind == "import":
-                with self._faults:
+                with self.faults:
                     self._import(statement.children[0])
             elif len(self._open) == 1 or unlabelled(statement)[1].kind != "experiment":
                 self.statements.append(statement)
-        self._faults.raise_any()
+
+    def program(self) -> Program:
+        self.faults.raise_any()
+        return check(Scope(self.base, self.faults), self.statements, self.libraries)
 
     def _enter(self, source: Source, path: Path | None) -> None:
-        statements = sorted(parse(source, self._faults), key=lambda node: node.kind != "import")
+        statements = sorted(parse(source, self.faults), key=lambda node: node.kind != "import")
         self._open.append(_File(path, iter(statements)))
 
     def _import(self, target: Node) -> None:
@@ -134,8 +139,7 @@ def _library(name: Node) -> Model:
 @functools.cache
 def _checked_library(module: str) -> Model:
     """It is checked by itself, so that no name of a model can change what it means."""
-    gathered = Gathered(Model(), libraries.library_source(module))
-    return check(gathered.base, gathered.statements, gathered.libraries).model
+    return Gathered(Model(), libraries.library_source(module)).program().model
 
 
 def _names(model: Model) -> set[str]:

@@ -25,3 +25,8 @@ def library_of(definition: Definition) -> str | None:
     """The module that a definition came from, if any."""
     name = definition.span.source.name if definition.span else ""
     return Path(name).stem if name.startswith(_PREFIX) else None
+
+
+def file_of(source: Source) -> Path:
+    is_library = source.name.startswith(_PREFIX)
+    return _FOLDER / source.name.removeprefix(_PREFIX) if is_library else Path(source.name)

@@ -7,11 +7,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from rxnc.compiler.diagnostics import Source
 from rxnc.compiler.ir.experiment import Program
 from rxnc.compiler.ir.expr import Expr
 from rxnc.compiler.ir.model import Model
-from rxnc.compiler.syntax.checker import check
 from rxnc.compiler.syntax.expressions import Reader
 from rxnc.compiler.syntax.faults import Faults
 from rxnc.compiler.syntax.imports import Gathered, make_source, read_foreign, read_source
@@ -25,7 +23,7 @@ def read_program(path: Path) -> Program:
     foreign = read_foreign(path)
     if foreign is not None:
         return Program(foreign)
-    return _program(Model(), read_source(path), path)
+    return Gathered(Model(), read_source(path), path).program()
 
 
 def parse_program(text: str, name: str = "<string>", folder: Path = Path()) -> Program:
@@ -35,7 +33,7 @@ def parse_program(text: str, name: str = "<string>", folder: Path = Path()) -> P
 
 def extend(model: Model, text: str, name: str = "<-e>", folder: Path = Path()) -> Program:
     """The model with the text's declarations (itself, if there are none), and its experiments."""
-    return _program(model, make_source(name, text, folder))
+    return Gathered(model, make_source(name, text, folder)).program()
 
 
 def parse_expression(model: Model, text: str) -> Expr:
@@ -46,8 +44,3 @@ def parse_expression(model: Model, text: str) -> Expr:
         value = Reader(scope, Place("an expression", WHOLE_PATH)).value(tree)
     scope.faults.raise_any()
     return value
-
-
-def _program(base: Model, source: Source, path: Path | None = None) -> Program:
-    gathered = Gathered(base, source, path)
-    return check(gathered.base, gathered.statements, gathered.libraries)

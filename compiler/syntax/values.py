@@ -83,7 +83,7 @@ def _used_names(scope: Scope, keyword: str, node: Node) -> Iterator[str]:
     """The names that the value needs. Priors and compartments are read later."""
     hidden: set[str] = set()
     if keyword in ("fn", "property"):
-        hidden = {formal.text for formal in _formals(*node.children[1:3])}
+        hidden = {formal.text for formal in formals(*node.children[1:3])}
         root = node.children[3]
     else:
         root = node.children[1] or node.children[2]
@@ -142,7 +142,7 @@ def _random(scope: Scope, keyword: str, name: Node, law: Node, location: Node | 
     scope.parameters[name.text] = Parameter(constant(math.nan), random=drawn, span=name.span)
 
 
-def _formals(window: Node | None, arguments: Node | None) -> list[Node]:
+def formals(window: Node | None, arguments: Node | None) -> list[Node]:
     return [item for brackets in (window, arguments) if brackets for item in brackets.items]
 
 
@@ -150,7 +150,7 @@ def _definition(
     scope: Scope, keyword: str, name: Node, window: Node | None, arguments: Node | None, body: Node
 ) -> None:
     local: dict[str, Expr] = {}
-    for formal in _formals(window, arguments):
+    for formal in formals(window, arguments):
         if formal.kind != "NAME":
             raise formal.error("expected a name for the argument")
         if formal.text in local:
