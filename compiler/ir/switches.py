@@ -5,7 +5,6 @@ Within a step the right-hand side is then smooth, and the step is cut where a sw
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from rxnc.compiler.ir.expr import (
@@ -26,9 +25,9 @@ from rxnc.compiler.ir.model import Event
 from rxnc.compiler.ir.operators import COMPARISONS
 from rxnc.compiler.ir.system import Action, Component, System
 
+_PARTIAL = ("div", "sqrt", "ln", "log2", "log10", "asin", "acos", "acosh", "atanh")
 _CORNERS = ("abs", "min", "max")
 _SWITCHING = frozenset([*COMPARISONS, "floor", "ceil", *_CORNERS])
-_MAY_BE_UNDEFINED = ("div", "pow", "sqrt", "ln", "log2", "log10", "asin", "acos", "acosh", "atanh")
 
 
 @dataclass(frozen=True)
@@ -83,8 +82,22 @@ class _Holder:
     def held(self, expr: Expr, place: str) -> Expr:
         if all(node.op not in _SWITCHING for node in postorder([expr], lambda x: bool(x.varies))):
             return expr
-        self._place = place
-        return fold(spread_delays(expr), self._rewrite, self._rewritten)
+        self._place, live = place, spread_delays(expr)
+        held = fold(live, self._rewrite, self._rewritten)
+        if not self._may_be_undefined(held):
+            return held
+        return make("select", make("lt", make("abs", held), INFINITY), held, live)
+
+    def _may_be_undefined(self, held: Expr) -> bool:
+        """A step looks a little past a switch, where `if x > 0 then sqrt(x) else 0` is not defined
+        with its condition held. Nor is `sqrt(if x > 0 then x else 0)`."""
+        stale: set[Expr] = set()
+        for node in postorder([held]):
+            if (node.op == "state" and node.value >= self._first) or stale.intersection(node.args):
+                stale.add(node)
+        choices = [node for node in stale if node.op == "select" and node.args[0] in stale]
+        exposed = stale.union(postorder(branch for node in choices for branch in node.args[1:]))
+        return any(self._motion(operand) for node in exposed if (operand := _risky_operand(node)))
 
     def _motion(self, root: Expr) -> frozenset[str]:
         """What makes it change between jumps: any of "state", "time" and "delay"."""
@@ -96,8 +109,6 @@ class _Holder:
 
     def _rewrite(self, node: Expr, args: list[Expr]) -> Expr:
         rebuilt = node.with_args(args)
-        if node.op == "select" and args[0] is not node.args[0]:
-            return self._guarded(node.args[0], rebuilt)
         if node.op not in _SWITCHING or "noise" in node.varies or not self._motion(rebuilt):
             return rebuilt
         if node.op in _CORNERS:
@@ -127,26 +138,15 @@ class _Holder:
         self.actions.append(Action(name, Switch((), condition), ((index, as_number(node)),)))
         return self._held.setdefault(node, as_condition(held) if node.is_boolean else held)
 
-    def _guarded(self, live_condition: Expr, choice: Expr) -> Expr:
-        """A step looks a little past the switch, where the branch that is held may be undefined,
-        as in `if x > 0 then sqrt(x) else 0`. There the other one stands in."""
-        if choice.op != "select" or not self._may_be_undefined(choice.args[1:]):
-            return choice
-        is_finite = make("lt", make("abs", choice), INFINITY)
-        return make("select", is_finite, choice, make("select", live_condition, *choice.args[1:]))
-
-    def _may_be_undefined(self, branches: Sequence[Expr]) -> bool:
-        def is_at_risk(node: Expr) -> bool:
-            operand = node.args[node.op == "div"]
-            is_polynomial = node.op == "pow" and _is_natural(node.args[1])
-            return not is_polynomial and bool(self._motion(operand))
-
-        return any(is_at_risk(x) for x in postorder(branches) if x.op in _MAY_BE_UNDEFINED)
-
 
 def _at_start(node: Expr, args: list[Expr]) -> Expr:
     return args[0] if node.op == "delay" else node.with_args(args)
 
 
-def _is_natural(number: Expr) -> bool:
-    return number.is_constant and number.value >= 0 and number.value.is_integer()
+def _risky_operand(node: Expr) -> Expr | None:
+    """The operand for some values of which the node is not a finite number."""
+    if node.op == "pow":
+        exponent = node.args[1]
+        is_natural = exponent.is_constant and exponent.value >= 0 and exponent.value.is_integer()
+        return None if is_natural else node.args[0]
+    return node.args[-1] if node.op in _PARTIAL else None

@@ -19,6 +19,7 @@ def final(text, until, **options):
         ("max(0, 1 - 100 * abs(time - 500))", 1000, 0.01),
         ("if sin(time) > 0.9999 then 1 else 0", 20, 6 * math.acos(0.9999)),
         ("1 + floor(x)", 1 + 1 / 2 + 1 / 3 + 1 / 8, 3.5),
+        ("sqrt(max(0, 1 - time))", 2, 2 / 3),
         ("if x < 1 then 1 else 0", 10, 1),
         ("if time < 1 then sqrt(1 - time) else 0", 2, 2 / 3),
     ],

@@ -57,11 +57,8 @@ class Events:
         if self._events:
             for part in (self._read, self._timers, self._agenda):
                 part.start(lanes)
-        point = self._run.now()
-        for i, condition in self._triggers.items():
-            is_armed = self._events[i].event.fires_at_start
-            self._was_true[i].set(0, False if is_armed else point(condition), lanes)
-        self.fire(lanes & self._run.active.value)
+        for i, was_true in self._was_true.items():
+            was_true.set(0, not self._events[i].event.fires_at_start, lanes)
 
     def cut(self, segment: Segment) -> Segment:
         """The segment up to the first change of a trigger or a switch."""
