@@ -26,6 +26,7 @@ from rxnc.compiler.ir.operators import COMPARISONS
 from rxnc.compiler.ir.system import Action, Component, System
 
 _PARTIAL = ("div", "sqrt", "ln", "log2", "log10", "asin", "acos", "acosh", "atanh")
+_HUGE = 1e300
 _CORNERS = ("abs", "min", "max")
 _SWITCHING = frozenset([*COMPARISONS, "floor", "ceil", *_CORNERS])
 
@@ -128,10 +129,11 @@ class _Holder:
             return self._held[node]
         index = self._first + len(self.components)
         held, condition, operand = state(index), node, node.args[0]
-        if node.op == "floor":
-            condition = make("or", make("lt", operand, held), make("ge", operand, held + 1))
-        elif node.op == "ceil":
-            condition = make("or", make("gt", operand, held), make("le", operand, held - 1))
+        if node.op in ("floor", "ceil"):
+            # ceil(x) is -floor(-x). A held value that is not finite gives way to any that is.
+            x, whole = (operand, held) if node.op == "floor" else (-operand, -held)
+            above = make("select", make("gt", whole, -_HUGE), whole + 1, -_HUGE)
+            condition = make("or", make("lt", x, whole), make("ge", x, above))
         name = f"{'a condition' if node.is_boolean else f'a `{node.op}`'} in {self._place}"
         self._initial[held] = fold(as_number(node), _at_start, self._initial)
         self.components.append(Component(name, self._initial[held], False, None, ONE))

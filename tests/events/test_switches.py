@@ -20,6 +20,7 @@ def final(text, until, **options):
         ("if sin(time) > 0.9999 then 1 else 0", 20, 6 * math.acos(0.9999)),
         ("1 + floor(x)", 1 + 1 / 2 + 1 / 3 + 1 / 8, 3.5),
         ("sqrt(max(0, 1 - time))", 2, 2 / 3),
+        ("max(floor(log2(time)), 0)", 5, 4),
         ("if x < 1 then 1 else 0", 10, 1),
         ("if time < 1 then sqrt(1 - time) else 0", 2, 2 / 3),
     ],

@@ -76,7 +76,8 @@ def first_change(segment: Segment, conditions: Sequence[Expr]) -> Crossing:
     passings = {x: code.variable(math.nan) for pair in equalities.values() for x in pair}
     for atom, suspect in zip(watched, _suspects(segment, watched), strict=True):
         with code.when(suspect, rare=True):
-            time, passes = search(segment, atom, segment.start, suspect)
+            earlier = replace(segment, end=minimum(first.value, segment.end))
+            time, passes = search(earlier, atom, segment.start, suspect)
             first.set(minimum(time, first.value))
             if atom in passings:
                 passings[atom].set(time, passes)

@@ -7,22 +7,24 @@ as SBML Level 3 has it. Held switches follow once no event is left.
 from __future__ import annotations
 
 import math
-from dataclasses import replace
-from functools import reduce
 
 from rxnc.compiler.codegen.lanes import MASK, Value, minimum, select
 from rxnc.compiler.ir.expr import Expr
 from rxnc.compiler.ir.switches import Switch
 from rxnc.compiler.kernels.contracts import Jump, Segment
-from rxnc.compiler.kernels.crossings.locator import EQUALITIES, atoms, first_change, with_ties
 from rxnc.compiler.kernels.events.agenda import NONE, Agenda, may_tie
 from rxnc.compiler.kernels.events.effects import Reader, make_counts_whole, saved
 from rxnc.compiler.kernels.events.timers import Timers, tidy
+from rxnc.compiler.kernels.events.watch import Watch
 from rxnc.compiler.kernels.events.zeno import ZenoWatch
 from rxnc.compiler.kernels.run import Run
 
 # The work of one instant, in looks at a due event, past which a cascade counts as endless.
 _MAX_WORK, _WORK_OF_FIRING = 5_000_000, 10
+_ENDLESS = (
+    "events set each other off without end at time {time}, `{culprit}` among them; "
+    "give one a delay, or a condition that stays false after it fires"
+)
 
 
 class Events:
@@ -33,12 +35,10 @@ class Events:
         self._switches = {i: x for i, x in actions.items() if isinstance(x.event, Switch)}
         self._events = events = {i: x for i, x in actions.items() if i not in self._switches}
         self._triggers = {i: x.event.condition for i, x in events.items() if x.event.condition}
-        self._watched = [x.event.condition for x in actions.values() if x.event.condition]
         self._was_true = {i: run.array(1, MASK) for i in self._triggers}
-        equalities = (x for x in atoms(list(self._triggers.values())) if x.op in EQUALITIES)
-        self._ties = {atom: run.variable(MASK) for atom in equalities}
+        self._watch = Watch(run, [x.event.condition for x in actions.values() if x.event.condition])
         self._next_time = run.variable()
-        self._read, self._zeno = Reader(run, events.values()), ZenoWatch(run)
+        self._read, self._zeno = Reader(run, events.values()), ZenoWatch(run, self._watch.crossed)
         self.is_random = self._read.is_random or may_tie(events)
         if events:
             self._timers = Timers(run, {i: x for i, x in events.items() if i not in self._triggers})
@@ -50,64 +50,51 @@ class Events:
         return self._next_time.value
 
     def start(self, lanes: Value) -> None:
-        self._zeno.start(lanes)
-        self._next_time.set(0.0 if self._events else math.inf, lanes)
-        for tie in self._ties.values():
-            tie.set(False, lanes)
-        if self._events:
-            for part in (self._read, self._timers, self._agenda):
-                part.start(lanes)
+        parts = (self._read, self._timers, self._agenda) if self._events else ()
+        for part in (self._watch, self._zeno, *parts):
+            part.start(lanes)
+        self._next_time.set(0.0, lanes)
         for i, was_true in self._was_true.items():
             was_true.set(0, not self._events[i].event.fires_at_start, lanes)
 
     def cut(self, segment: Segment) -> Segment:
         """The segment up to the first change of a trigger or a switch."""
-        if segment.is_constant(*self._watched):
-            return segment
-        time, ties = first_change(segment, self._watched)
-        self._zeno.see_cut(segment, time)
-        for atom, is_tied in ties.items():
-            if atom in self._ties:
-                self._ties[atom].set(is_tied, segment.live)
-        return replace(segment, end=minimum(time, segment.end))
+        return self._watch.cut(segment)
 
     def fire(self, lanes: Value) -> None:
         """Does all that is due at the current time."""
+        run = self._run
+        due = lanes & ((run.time.value >= self._next_time.value) | self._watch.has_changed())
+        with self._code.when(due, rare=True):
+            self._watch.ring(due)
+            self._next_time.set(math.inf, due)
+            has_fired = self._cascade(due) if self._events else self._code.constant(False)
+            has_jumped = has_fired | self._update_switches(due)
+            self._zeno.check(due)
+            alarm = self._watch.settle(due & run.active.value, has_jumped)
+            self._next_time.set(minimum(alarm, self._next_time.value), due)
+            with self._code.when(has_jumped):
+                run.engine.restart(has_jumped & run.active.value)
+
+    def _cascade(self, due: Value) -> Value:
+        """Fires events until none is due. Gives the lanes in which any fired."""
         run, code = self._run, self._code
-        busy, has_fired, work = code.variable(lanes), code.variable(False), code.variable(0)
-        if self._events:
-            with code.loop() as loop:
-                lanes_now, ties = busy.value, {atom: tie.value for atom, tie in self._ties.items()}
-                point = with_ties(run.now(), ties)
-                truths = {i: point(condition) for i, condition in self._triggers.items()}
-                changes = (truth ^ self._was_true[i][0] for i, truth in truths.items())
-                is_due = run.time.value >= self._next_time.value
-                due = lanes_now & reduce(Value.__or__, [*changes, *ties.values()], is_due)
-                busy.set(False)
-                with code.when(due, rare=True):
-                    self._trigger(truths, due)
-                    chosen, rivals = self._fire_one(due)
-                    has_fired.set(has_fired.value | (chosen != NONE))
-                    work.add(rivals + _WORK_OF_FIRING, due)
-                    run.fail(
-                        (chosen != NONE) & (work.value > _MAX_WORK),
-                        "events set each other off without end at time {time}, `{culprit}` among "
-                        "them; give one a delay, or a condition that stays false after it fires",
-                        self._names,
-                        chosen,
-                    )
-                    busy.set(due & run.active.value)
-                loop.exit_if(~busy.value.any())
-        changed = has_fired.value | self._update_switches(lanes)
-        with code.when(changed, rare=True):
-            self._zeno.check(changed)
-            run.engine.restart(changed & run.active.value)
+        busy, has_fired, work = code.variable(due), code.variable(False), code.variable(0)
+        with code.while_any(lambda: busy.value & run.active.value) as lanes:
+            point, has_ties = self._watch.take_ties(lanes)
+            self._trigger({i: point(condition) for i, condition in self._triggers.items()}, lanes)
+            chosen, rivals = self._fire_one(lanes)
+            fired = chosen != NONE
+            has_fired.set(has_fired.value | fired)
+            work.add(rivals + _WORK_OF_FIRING, lanes)
+            run.fail(fired & (work.value > _MAX_WORK), _ENDLESS, self._names, chosen)
+            is_due = run.time.value >= self._next_time.value
+            busy.set(lanes & (has_ties | is_due | fired if self._triggers else is_due))
+        return has_fired.value
 
     def _trigger(self, truths: dict[int, Value], lanes: Value) -> None:
         run, code, agenda = self._run, self._code, self._agenda
         self._next_time.set(self._timers.advance(lanes), lanes)
-        for tie in self._ties.values():
-            tie.set(False, lanes)
         for i, action in self._events.items():
             if i in truths:
                 rises = lanes & truths[i] & ~self._was_true[i][0]
@@ -165,7 +152,7 @@ class Events:
             ((index, expr),) = action.assignments
             value = run.now()(expr)
             flips = lanes & (value != state[index]) & ~(value.is_nan() & state[index].is_nan())
-            with self._code.when(flips, rare=True):
+            with self._code.when(flips):
                 state.set(index, value, flips)
                 changed.set(changed.value | flips)
                 self._zeno.see_action(i, flips)

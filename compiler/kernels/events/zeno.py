@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 from rxnc.compiler.codegen.lanes import INT, MASK, Value, maximum, select
+from rxnc.compiler.codegen.memory import Array
 from rxnc.compiler.ir.switches import Switch
-from rxnc.compiler.kernels.contracts import Segment
 from rxnc.compiler.kernels.run import Run
 
-# A gap is short if it is this share of the time, or of the step that the engine wanted to take.
-_SHORT = 2.0**-30
+# A gap is short if it is this share of the time or, near time 0, that share of the step it cut.
+_SHORT, _SLIVER = 2.0**-30, 2.0**-40
 # Soon after a few short gaps, rounding loses the next trigger: a bouncing ball falls through the
 # floor. A switch cannot be lost, so it may flicker for a while.
 _EVENT_PATIENCE, _SWITCH_PATIENCE = 3, 200
@@ -25,27 +25,21 @@ _SWITCH = (
 
 
 class ZenoWatch:
-    """Only crossings inside segments count: jumps may come as fast as they like."""
+    """Only located changes count (see `Watch.crossed`): jumps may come as fast as they like."""
 
-    def __init__(self, run: Run) -> None:
-        self._run, self._actions = run, run.system.actions
+    def __init__(self, run: Run, crossed: Array) -> None:
+        self._run, self._actions, self._crossed = run, run.system.actions, crossed
         self._last, self._streaks = (
             run.array(len(self._actions)),
             run.array(len(self._actions), INT),
         )
-        self._short, self._culprit = run.array(1), run.array(1, INT)
-        self._is_switch = run.array(1, MASK)
+        self._culprit, self._is_switch = run.array(1, INT), run.array(1, MASK)
 
     def start(self, lanes: Value) -> None:
-        self._short.set(0, 0.0, lanes)
         self._culprit.set(0, -1, lanes)
         with self._run.code.range(len(self._actions)) as i:
             self._last.set(i, -math.inf, lanes)
             self._streaks.set(i, 0, lanes)
-
-    def see_cut(self, proposed: Segment, time: Value) -> None:
-        scale = maximum(proposed.end - proposed.start, time) if proposed.degree else time
-        self._short.set(0, select(time <= proposed.end, scale * _SHORT, 0.0), proposed.live)
 
     def see_action(self, index: int, lanes: Value) -> None:
         code, is_switch = self._run.code, isinstance(self._actions[index].event, Switch)
@@ -53,7 +47,9 @@ class ZenoWatch:
 
     def _count(self, index: Value, is_switch: bool, now: Value, lanes: Value) -> None:
         gap = now - self._last[index]
-        streak = select(gap < self._short[0], self._streaks[index] + 1, 0)
+        short = maximum(now * _SHORT, self._crossed[1] * _SLIVER) if is_switch else now * _SHORT
+        is_short = (self._crossed[0] == now) & (gap < short)
+        streak = select(is_short, self._streaks[index] + 1, 0)
         self._streaks.set(index, streak, lanes & (gap > 0))
         self._last.set(index, now, lanes)
         is_endless = self._streaks[index] >= (_SWITCH_PATIENCE if is_switch else _EVENT_PATIENCE)

@@ -1,0 +1,109 @@
+"""Follows the comparisons in triggers and switches, so that they are read only when one changes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+from rxnc.compiler.codegen.lanes import MASK, Value, maximum, minimum, select
+from rxnc.compiler.ir.expr import Expr, find
+from rxnc.compiler.kernels.contracts import Segment
+from rxnc.compiler.kernels.crossings.locator import EQUALITIES, atoms, first_change, with_ties
+from rxnc.compiler.kernels.point import Point
+from rxnc.compiler.kernels.run import Run
+
+# A search ahead goes to this multiple of the time, so that a far horizon costs nothing early on.
+_FORESIGHT = 256.0
+
+
+class Watch:
+    """A comparison of time with what only events change is a clock: its next change is found once,
+    and steps end there. Any other is looked for in each segment."""
+
+    def __init__(self, run: Run, conditions: Sequence[Expr]) -> None:
+        self._run, system = run, run.system
+        driven = {i for i, c in enumerate(system.components) if c.equation is not None}
+        driven |= {i for channel in system.channels for i, _ in channel.changes}
+        self._truths, self._alarms = {}, {}
+        for atom in atoms(conditions):
+            if "delay" in atom.varies or any(x.value in driven for x in find("state", atom)):
+                self._truths[atom] = run.variable(MASK)
+            elif "time" in atom.varies:
+                self._alarms[atom] = run.array(1)
+        equalities = (x for x in (*self._truths, *self._alarms) if x.op in EQUALITIES)
+        self._tie_times = {atom: run.array(1) for atom in equalities}
+        self.crossed = run.array(2)
+        """The time of the last change that was located, and the length of the step it cut."""
+
+    def start(self, lanes: Value) -> None:
+        for alarm in self._alarms.values():
+            alarm.set(0, 0.0, lanes)
+        for word in (*self._tie_times.values(), self.crossed):
+            word.set(0, math.nan, lanes)
+
+    def cut(self, segment: Segment) -> Segment:
+        if segment.is_constant(*self._truths):
+            return segment
+        time, ties = first_change(segment, list(self._truths))
+        is_cut = time <= segment.end
+        with self._run.code.when(is_cut, rare=True):
+            self.crossed.set(0, time, is_cut)
+            self.crossed.set(1, segment.end - segment.start if segment.degree else 0.0, is_cut)
+            for atom, is_tied in ties.items():
+                self._tie_times[atom].set(0, time, is_tied)
+        return replace(segment, end=minimum(time, segment.end))
+
+    def has_changed(self) -> Value:
+        """Whether a comparison that is no clock differs from when `settle` last saw it."""
+        point = self._run.now()
+        changes = [point(atom) ^ truth.value for atom, truth in self._truths.items()]
+        changes += [
+            self._tie_times[x][0] == point.time for x in self._truths if x in self._tie_times
+        ]
+        return reduce(Value.__or__, changes, self._run.code.constant(False))
+
+    def ring(self, lanes: Value) -> None:
+        """Begins an instant at which something may be due."""
+        now = self._run.time.value
+        for alarm in self._alarms.values():
+            rings = lanes & (alarm[0] <= now)
+            self.crossed.set(0, now, rings)
+            self.crossed.set(1, 0.0, rings)
+
+    def take_ties(self, lanes: Value) -> tuple[Point, Value]:
+        """The current point, in which sides that have just passed each other count as equal, and
+        where any do. They do so only once."""
+        point = self._run.now()
+        ties = {atom: lanes & (time[0] == point.time) for atom, time in self._tie_times.items()}
+        for atom, is_tied in ties.items():
+            self._tie_times[atom].set(0, math.nan, is_tied)
+        has_ties = reduce(Value.__or__, ties.values(), self._run.code.constant(False))
+        return with_ties(point, ties), has_ties
+
+    def settle(self, lanes: Value, has_jumped: Value) -> Value:
+        """Ends an instant. Gives the time of the next alarm."""
+        run, point = self._run, self._run.now()
+        for atom, truth in self._truths.items():
+            truth.set(point(atom), lanes)
+        earliest = run.code.constant(math.inf)
+        for atom, alarm in self._alarms.items():
+            is_stale = alarm[0] <= point.time
+            is_stale = lanes & (is_stale | has_jumped if "state" in atom.varies else is_stale)
+            with run.code.when(is_stale):
+                end = maximum(self._foresight(), point.time)
+                ahead = Segment(run, is_stale, point.time, end, lambda i: [run.engine.state[i]])
+                time, ties = first_change(ahead, [atom])
+                alarm.set(0, minimum(time, select(end > point.time, end, math.inf)), is_stale)
+                if ties:
+                    self._tie_times[atom].set(0, select(ties[atom], time, math.nan), is_stale)
+            earliest = minimum(alarm[0], earliest)
+        return earliest
+
+    def _foresight(self) -> Value:
+        run = self._run
+        horizon = run.constants[run.horizon]
+        if run.request.recorded:
+            horizon = maximum(run.argument_array("times")[run.argument("points") - 1], horizon)
+        return minimum(maximum(run.time.value, 1.0) * _FORESIGHT, horizon)
