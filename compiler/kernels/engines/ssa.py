@@ -7,10 +7,11 @@ from rxnc.compiler.ir.system import System
 from rxnc.compiler.kernels.contracts import Choice
 from rxnc.compiler.kernels.engines.delayed_direct import DelayedDirectMethod
 from rxnc.compiler.kernels.engines.direct import DirectMethod
+from rxnc.compiler.kernels.engines.row_direct import RowDirectMethod, suits_rows
 from rxnc.compiler.kernels.engines.tables.engine import choose_tables
 from rxnc.compiler.kernels.request import Request
 
-MAX_UNROLLED = 16
+_MAX_UNROLLED = 40
 
 
 def choose(request: Request, vector_lanes: int) -> Choice:
@@ -28,18 +29,17 @@ def choose(request: Request, vector_lanes: int) -> Choice:
         return choose_tables(request)
     has_delays = any(channel.delay for channel in system.channels)
     engine = DelayedDirectMethod if has_delays else DirectMethod
-    return Choice(engine, _unrolled_lanes(request, vector_lanes))
+    if not request.is_lone:
+        # A short step is a chain of dependent instructions, and a second register fills its gaps.
+        is_short = len(system.channels) <= 4 or vector_lanes < 8
+        return Choice(engine, 2 * vector_lanes if is_short else vector_lanes)
+    if suits_rows(system) and vector_lanes >= 4 and request.choice("lanes") is None:
+        return Choice(RowDirectMethod, 1)
+    # With one lane, masks would become branches that cannot be predicted.
+    return Choice(engine, 2)
 
 
 def _shape(system: System) -> str:
     """The shapes use random numbers differently, so the choice rests on the model alone."""
-    return "unrolled" if len(system.channels) <= MAX_UNROLLED else "tables"
-
-
-def _unrolled_lanes(request: Request, vector_lanes: int) -> int:
-    if request.is_lone:
-        # With one lane, masks would become branches that cannot be predicted.
-        return 2
-    # A short step is a chain of dependent instructions, and a second register fills its gaps.
-    is_short = len(request.system.channels) <= 8 or vector_lanes < 8
-    return 2 * vector_lanes if is_short else vector_lanes
+    cost = sum(2 if channel.rate.varies else 1 for channel in system.channels)
+    return "unrolled" if cost <= _MAX_UNROLLED else "tables"

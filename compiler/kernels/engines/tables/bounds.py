@@ -34,10 +34,9 @@ from rxnc.compiler.kernels.run import Run
 _MAX_TOTAL = 2.0**52
 _HEADROOM = 256.0
 # The costs of moving a ceiling, in rejections: a mispredicted branch, and each weight.
-_FIXED_COST, _WEIGHT_COST = 4.0, 0.5
-_MAX_MARGIN = 0.25
-_SQ = 0.5
-_LAW_MARGIN = 0.1
+_FIXED_COST, _WEIGHT_COST = 8.0, 0.25
+# Tuned by measurement, around a flat optimum.
+_MAX_MARGIN, _SQUARED_MARGIN, _LAW_MARGIN = 0.25, 0.1, 0.1
 
 
 class Lists:
@@ -126,7 +125,8 @@ class Bounds:
 
         It is 0 for the smallest counts, so a channel that cannot fire comes to weigh nothing.
         """
-        margin = floor(minimum(_MAX_MARGIN * value, sqrt(self._costs[component] * value * _SQ)))
+        balance = sqrt(_SQUARED_MARGIN * self._costs[component] * value)
+        margin = floor(minimum(_MAX_MARGIN * value, balance))
         if not self._network.laws:
             return margin
         is_law = component >= self._network.first_law

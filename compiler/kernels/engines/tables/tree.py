@@ -9,12 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from rxnc.compiler.codegen import wide
 from rxnc.compiler.codegen.lanes import REAL, Value, select
 from rxnc.compiler.codegen.memory import Array
+from rxnc.compiler.codegen.wide import CACHE_LINE, Row, padded
 from rxnc.compiler.kernels.run import Run
 
-_CACHE_LINE = 8
 _BITS = 4
 _FAN_OUT = 2**_BITS
 _MAX_ROOT = 32
@@ -30,9 +29,9 @@ class SumTree:
         while self._counts[-1] > _MAX_ROOT:
             self._counts.append(math.ceil(self._counts[-1] / _FAN_OUT))
         self._widths = [_FAN_OUT] * (len(self._counts) - 1)
-        self._widths.append(_padded(self._counts[-1], _CACHE_LINE))
-        run.array(-run.record_words % _CACHE_LINE)
-        self._levels = [run.array(n) for n in map(_padded, self._counts, self._widths)]
+        self._widths.append(padded(self._counts[-1]))
+        run.array(-run.record_words % CACHE_LINE)
+        self._levels = [run.array(n) for n in map(padded, self._counts, self._widths)]
         self._weights = run.array(leaves)
         self.total = run.array(1)
         # For each child, a row that is 1 for the children after it.
@@ -46,7 +45,7 @@ class SumTree:
         child = self._code.constant(0)
         for level, width in reversed(list(zip(self._levels, self._widths, strict=True))):
             first, sums = child * width, level.lane(lane)
-            child = first + wide.count_at_most(sums + first, width, position) - 1
+            child = first + Row.load(sums + first, width).count_at_most(position) - 1
             position -= sums[child]
         return child, position
 
@@ -58,8 +57,9 @@ class SumTree:
         child = leaf
         for level, width in zip(self._levels, self._widths, strict=True):
             place = child if level is self._levels[-1] else child & (width - 1)
-            steps = self._steps[width] + place * width
-            wide.add_multiple(level.lane(lane) + (child - place), width, steps, change)
+            steps = Row.load(self._steps[width] + place * width, width)
+            node = level.lane(lane) + (child - place)
+            Row.load(node, width).plus_product(steps, change).store(node)
             child >>= _BITS
         return change
 
@@ -83,7 +83,3 @@ class SumTree:
                 level[child] = before
                 before += weight
             parent[node] = before
-
-
-def _padded(count: int, width: int) -> int:
-    return math.ceil(count / width) * width

@@ -1,0 +1,157 @@
+"""The direct method for a lone run, with the vector registers laid across the reactions.
+
+It gives the very path of `DirectMethod`. Times come from the same running sums. The choice comes
+from sums that are added in a quicker order, unless rounding could make the two disagree.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import reduce
+
+import numpy as np
+
+from rxnc.compiler.codegen.lanes import REAL, Operand, Value
+from rxnc.compiler.codegen.wide import CACHE_LINE, Row, RowVariable, padded, reload
+from rxnc.compiler.ir.expr import ZERO
+from rxnc.compiler.ir.system import System
+from rxnc.compiler.kernels.contracts import Jump, Segment
+from rxnc.compiler.kernels.engines.direct import NEGATIVE_COUNT, DirectMethod, may_overdraw
+from rxnc.compiler.kernels.point import Point
+from rxnc.compiler.kernels.run import Run
+from rxnc.compiler.kernels.state import State
+
+_MIN_CHANNELS, _MAX_CHANNELS, _MAX_COMPONENTS, _MAX_ORDER = 7, 64, 64, 4
+_COLUMNS = 8
+# As a share of the total, this is 50 times what the two orders of adding can differ by.
+_TOO_CLOSE = 1e-12
+# Below this total, products are denormal and their errors are no longer relative.
+_TOO_SMALL = 1e-280
+
+
+def suits_rows(system: System) -> bool:
+    channels = system.channels
+    return (
+        _MIN_CHANNELS <= len(channels) <= _MAX_CHANNELS
+        and len(system.components) <= _MAX_COMPONENTS
+        and all(sum(order for _, order in c.reactants) <= _MAX_ORDER for c in channels)
+        and not any(channel.delay for channel in channels)
+    )
+
+
+class RowDirectMethod(DirectMethod):
+    """Channels fill a grid column by column, so that adding its rows gives running sums.
+
+    For each row, registers hold its channels' first factors, their second factors and so on. A
+    firing adds one line of a table to those and to the state, and so needs no shuffle.
+    """
+
+    def __init__(self, run: Run) -> None:
+        run.array(-run.record_words % CACHE_LINE)
+        super().__init__(run, State(run, in_registers=False))
+        assert self.state.array is not None
+        self._counts, channels = self.state.array.lane(0), self._channels
+        depth = padded(len(channels), _COLUMNS) // _COLUMNS
+        self._grid = [channels[row::depth] for row in range(depth)]
+        rates = [ZERO] * (depth * _COLUMNS)
+        for j, channel in enumerate(channels):
+            rates[self._cell(j)] = ZERO if channel.rate.varies else channel.rate
+        run.array(-run.record_words % CACHE_LINE)
+        self._rates = run.constants.table(rates).lane(0)
+        self._stored = run.array(len(rates)).lane(0)
+
+        # Each held row lists (component, offset). The component past the last is always 0.
+        size = len(self.state)
+        zero, one = (size, 0), (size, -1)
+        self._sources = [
+            [(i, 0) if i < size else zero for i in range(first, first + _COLUMNS)]
+            for first in range(0, size, _COLUMNS)
+        ]
+        self._factor_rows = []
+        for row in self._grid:
+            factors = [[(i, k) for i, order in c.reactants for k in range(order)] for c in row]
+            first = len(self._sources)
+            for nth in itertools.zip_longest(*factors, fillvalue=one):
+                self._sources.append([*nth, *[one] * (_COLUMNS - len(nth))])
+            self._factor_rows.append(range(first, len(self._sources)))
+        # A run that has just failed may choose any cell, or the one past the last.
+        changes = np.zeros((len(rates) + 1, size + 1))
+        for j, channel in enumerate(channels):
+            for index, change in channel.changes:
+                changes[j, index] = change.value
+        self._changes = run.code.table(changes[:, [i for row in self._sources for i, _ in row]], REAL)
+        self._held = list(map(RowVariable, self._gather()))
+
+    def _cell(self, channel: Operand) -> Operand:
+        return channel % len(self._grid) * _COLUMNS + channel // len(self._grid)
+
+    def _gather(self) -> Iterator[Row]:
+        counts = Row.load(self._counts, len(self.state))
+        zeros = Row.of(self.code, [0.0] * len(counts))
+        for row in self._sources:
+            indices, offsets = zip(*row, strict=True)
+            yield counts.take(indices, zeros) - Row.of(self.code, offsets)
+
+    def restart(self, lanes: Value) -> None:
+        for held, row in zip(self._held, self._gather(), strict=True):
+            held.set(row)
+
+    def _propensities(self, point: Point) -> list[Value]:
+        self._rows = []
+        for row, (channels, factors) in enumerate(zip(self._grid, self._factor_rows, strict=True)):
+            result = Row.load(self._rates + row * _COLUMNS, _COLUMNS)
+            for column, channel in enumerate(channels):
+                if channel.rate.varies:
+                    result = result.replaced(column, point(channel.rate))
+            # In the order of `System.propensity`, so that they round alike.
+            for factor in factors:
+                result *= self._held[factor].value
+            result.store(self._stored + row * _COLUMNS)
+            self._rows.append(result)
+        return [reload(self._stored, self._cell(j)) for j in range(len(self._channels))]
+
+    def _choose(self) -> Value:
+        code, u = self.code, self._for_choice - _TOO_CLOSE
+        sums = list(itertools.accumulate(self._rows))
+        # Each column wants u times the total, less the columns before it. Blocks of columns
+        # learn their neighbours' totals, and double in size.
+        total = sums[-1]
+        rest = total * u
+        for size in (1, 2, 4):
+            neighbour = total.take([column ^ size for column in range(_COLUMNS)])
+            is_before = Row.of(code, [-bool(column & size) for column in range(_COLUMNS)])
+            rest, total = rest.plus_product(neighbour, is_before + u), total + neighbour
+        beyond = rest.plus_product(total, code.constant(2 * _TOO_CLOSE))
+        low, high = (
+            Row.joined(sums).count_at_most(Row.joined([limit] * len(sums)))
+            for limit in (rest, beyond)
+        )
+        chosen = code.variable(low)
+        with code.when((low != high) | (self._sums[-1] < _TOO_SMALL), rare=True):
+            chosen.set(0)
+            partial = code.variable(0.0)
+            with code.range(len(self._channels) - 1) as j:
+                partial.add(self._stored[self._cell(j)])
+                chosen.add(1, where=self._position >= partial.value)
+        return chosen.value[0]
+
+    def commit(self, segment: Segment) -> None:
+        run, code, size = self.run, self.code, len(self.state)
+        fires, chosen = self._fires & (segment.end == self._end), self._choose()
+        with code.when(fires):
+            changes = self._changes + chosen * (len(self._held) * _COLUMNS)
+            for i, held in enumerate(self._held):
+                held.set(held.value + Row.load(changes + i * _COLUMNS, _COLUMNS))
+            for first, held in zip(range(0, size, _COLUMNS), self._held, strict=False):
+                held.value.take(range(min(_COLUMNS, size - first))).store(self._counts + first)
+            run.events.add(1)
+            if exposed := sorted({i for c in self._channels for i, _ in may_overdraw(c)}):
+                is_short = reduce(Value.__or__, (self.state[i] < 0 for i in exposed))
+                run.fail(is_short, NEGATIVE_COUNT, self._names, chosen)
+
+        def firings(channels: Sequence[int]) -> Value:
+            is_any = reduce(Value.__or__, (chosen == j for j in channels), code.constant(False))
+            return (fires & is_any).to_real()
+
+        run.announce(Jump(fires, firings))
