@@ -196,3 +196,26 @@ def test_a_monitor_on_a_group_sees_its_exact_value():
     where = f"G[0, 1] (first == {plain}) and F[0, 1] (first < 1000)"
     result = model.simulate(1, where, runs=20, record=["first"], seed=1)
     assert result.tried == 20
+
+
+def test_events_reach_propensities_laws_and_groups():
+    """Each of the three products is made at rate 5 from time 1 on."""
+    text = "species A = 0, X = 0, Y = 0, Z = 0\nvar k = 0\nat 1: k = 5, A = 50\n"
+    text += "".join(f"species G{i} = 1\n" for i in range(10))
+    text += "let group = A + " + " + ".join(f"G{i}" for i in range(10))
+    text += "\nG0 -> G1 @ 1\n-> X @ k\nA -> A + Y @ 0.1\n-> Z @ (group - 10) / 10"
+    assert_mean(text, 3, {"X": 10, "Y": 10, "Z": 10, "X^2": 110})
+
+
+def test_an_event_can_watch_a_group():
+    names = [f"G{i}" for i in range(10)]
+    text = "var k = 1\n" + "".join(f"species {name} = 0\n-> {name} @ k\n" for name in names)
+    text += f"let group = {' + '.join(names)}\nwhen group >= 25: k = 0"
+    assert_mean(text, 100, {"group": 25}, runs=50)
+
+
+@pytest.mark.parametrize("shape", ["tables", "unrolled"])
+def test_firings_are_counted_by_label(shape):
+    model = rxnc.compile(ring(20) + "\nspecies Y = 0\nmake: X0 -> X0 + Y @ 1")
+    result = model.estimate("E(abs(fired[0, 1](make) - at[1](Y)))", runs=20, shape=shape, seed=1)
+    assert result.estimate == 0

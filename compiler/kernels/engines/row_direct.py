@@ -80,7 +80,9 @@ class RowDirectMethod(DirectMethod):
         for j, channel in enumerate(channels):
             for index, change in channel.changes:
                 changes[j, index] = change.value
-        self._changes = run.code.table(changes[:, [i for row in self._sources for i, _ in row]], REAL)
+        self._changes = run.code.table(
+            changes[:, [i for row in self._sources for i, _ in row]], REAL
+        )
         self._held = list(map(RowVariable, self._gather()))
 
     def _cell(self, channel: Operand) -> Operand:
