@@ -4,6 +4,7 @@ Give the folder that holds the .net files of SciML/Catalyst_PLOS_COMPBIO_2023, a
 only some rows, parts of their names.
 """
 
+import functools
 import math
 import os
 import subprocess
@@ -101,7 +102,7 @@ def speed(model, network, runs, folder):
     contestants = {"rxnc": lambda: model.simulate(network.until, **options)}
     for peer, prepare in PEERS.items():
         if len(network.reactions) <= MAX_REACTIONS.get(peer, math.inf):
-            contestants[peer] = lambda finals=prepare(network, folder): finals(runs)
+            contestants[peer] = functools.partial(prepare(network, folder), runs)
     seconds, results = best_times(contestants, rounds=3)
 
     ours = results.pop("rxnc")

@@ -38,7 +38,7 @@ def test_the_path_is_that_of_the_lanes(monkeypatch, too_close):
 
 @pytest.mark.parametrize(
     ("reaction", "message"),
-    [("I -> @ law(9)", "`bad: I ->` fired"), ("-> A @ 1 - C", "propensity of `bad: -> A`")],
+    [("I -> @ law(9)", "`bad: I ->` fired"), ("-> A @ 0.5 - C", "propensity of `bad: -> A`")],
 )
 def test_failures_name_the_reaction(reaction, message):
     with pytest.raises(rxnc.RxnError, match=message):
