@@ -21,7 +21,8 @@ def choose(request: Request, vector_lanes: int) -> Choice:
     for channel in system.channels:
         if channel.delay is not None:
             raise error(
-                f"`ode` cannot honour the delay of `{channel.name}`", hint="use `engine = ssa`"
+                f"`ode` cannot honour the delay of `{channel.name}`",
+                hint="use `engine = ssa`, or write the lag into an equation with `delay(x, tau)`",
             )
     engine = SteadyEngine if request.choice("steady") else OdeEngine
     return Choice(engine, 1 if request.is_lone else vector_lanes, hold_switches(system))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rxnc.compiler.codegen.lanes import MASK, Value, maximum, minimum, select
-from rxnc.compiler.codegen.maths import rough_exp2, rough_log2
+from rxnc.compiler.codegen.maths import rough_pow
 from rxnc.compiler.kernels.ode.step import Measures
 from rxnc.compiler.kernels.ode.tolerance import Tolerance
 from rxnc.compiler.kernels.run import Run
@@ -17,8 +17,6 @@ _NEAR_LIMIT, _WORTHWHILE = 0.3, 0.5
 """Shares of the longest stable explicit step."""
 _PATIENCE, _MOST_PATIENCE = 6.0, 48.0
 """Steps of evidence that a change of method needs. Each return to the explicit one doubles it."""
-_REACH = 2.0
-"""Accuracy lets a step change a value by about this many fifth roots of `rtol`, as a share."""
 _DOUBT = 0.05
 """What a step counts as evidence if it moved so far that a stiff one could hardly do better."""
 
@@ -39,7 +37,7 @@ class Controller:
         self.was_rejected.set(False, lanes)
 
     def update(self, lanes: Value, accepted: Value, h: Value, squared_error: Value) -> None:
-        factor = _SAFETY * rough_exp2(rough_log2(squared_error) * self._exponent)
+        factor = _SAFETY * rough_pow(squared_error, self._exponent)
         ideal = h * minimum(maximum(factor, _MOST_SHRINKING), _MOST_GROWTH)
         trend = maximum(minimum(ideal / self._last_ideal.value, 1.0), _LEAST_TREND)
         onward = select(self.was_rejected.value, minimum(ideal, h), ideal) * trend
@@ -74,7 +72,8 @@ class Switch:
         self.is_stiff.set(self._forced == "stiff", lanes)
         self._evidence.set(0.0, lanes)
         self._patience.set(_PATIENCE, lanes)
-        slow = rough_exp2(rough_log2(self._tolerance.rtol) * -0.8) * (_REACH / self._cost)
+        # Accuracy lets a step change a value by about the fifth root of `rtol`, as a share.
+        slow = rough_pow(self._tolerance.rtol, -0.8) / self._cost
         self._slow.set(slow * slow)
 
     def update(self, lanes: Value, accepted: Value, measures: Measures) -> None:

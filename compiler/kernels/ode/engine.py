@@ -17,7 +17,8 @@ from rxnc.compiler.kernels.point import Point
 from rxnc.compiler.kernels.run import Run
 from rxnc.compiler.kernels.state import State
 
-_MOST_UNROLLED = 200
+_MOST_UNROLLED = 2000
+"""Operations of a factorisation or a solve. Straight-line code is twice as fast as tables."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,7 +40,8 @@ class OdeEngine(Engine):
         self.state = State(run, in_registers=False)
         slopes = {i: slope for i, slope in enumerate(self.system.drift()) if slope is not ZERO}
         self.field = Field(run, slopes)
-        self.integrator = Integrator(self.field, _MOST_UNROLLED)
+        is_looped = run.request.choice("shape") == "tables"
+        self.integrator = Integrator(self.field, 0 if is_looped else _MOST_UNROLLED)
         self.step, self._stale = self.integrator.step, run.variable(MASK)
         watched = [*self.system.expressions(), *run.request.values, *run.request.recorded]
         self._guarded = under_roots(watched) & slopes.keys()

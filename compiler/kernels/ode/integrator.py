@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from rxnc.compiler.codegen.lanes import Operand, Value, fma, maximum, minimum, select
 from rxnc.compiler.kernels.ode.control import Controller, Switch
@@ -37,6 +37,23 @@ class Attempt(NamedTuple):
     """The width times the fastest rate of the system, squared."""
 
 
+class Rider(Protocol):
+    """Goes along with the steps, as sensitivities do."""
+
+    def stop(self, limit: Value) -> Value:
+        """Where a step must end at the latest, which says nothing of the time scale."""
+
+    def judge(
+        self,
+        stepper: ExplicitStepper | RosenbrockStepper,
+        time: Value,
+        h: Value,
+        lanes: Value,
+        measures: Measures,
+    ) -> Measures:
+        """Sees a step that was just tried, and may find it worse."""
+
+
 class Integrator:
     """Call `start` and `begin`, and then `attempt` and `accept` in turn."""
 
@@ -44,9 +61,10 @@ class Integrator:
         run = self.run = field.run
         self.code, self.field, self.step = run.code, field, Step(field)
         self.tolerance = field.tolerance
-        self._explicit = ExplicitStepper(self.step, TSITOURAS)
-        self._stiff = RosenbrockStepper(self.step, RODAS5P, most_unrolled)
-        plan = self._stiff.plan
+        self.rider: Rider | None = None
+        self.explicit = ExplicitStepper(self.step, TSITOURAS)
+        self.stiff = RosenbrockStepper(self.step, RODAS5P, most_unrolled)
+        plan = self.stiff.plan
         explicit_work = 6 * field.work + 60 * field.size + 50
         stiff_work = 12 * field.work + 150 * field.size + 100
         stiff_work += 2 * (plan.updates + 10 * len(plan.substitutions))
@@ -80,24 +98,25 @@ class Integrator:
         h = minimum(_FIRST_CHANGE / fastest.value, select(last > 0.0, last, span * _FIRST_SHARE))
         self._control.begin(lanes, maximum(h, 1e-100))
 
-    def attempt(
-        self, lanes: Value, time: Value, limit: Value, longest: Value | None = None
-    ) -> Attempt:
+    def attempt(self, lanes: Value, time: Value, limit: Value) -> Attempt:
         """Tries a step that ends no later than `limit`, and fails the runs that cannot go on."""
         code, control = self.code, self._control
         wish = control.h.value
         if not self.field.is_autonomous:
             wish = minimum(wish, limit * (1 / _LEAST_STEPS))
-        if longest is not None:
-            wish = minimum(wish, longest)
+        if self.rider:
+            limit = self.rider.stop(limit)
         end = minimum(time + wish, limit)
         h = select(end > time, end - time, minimum(wish, limit - time))
 
         is_stiff = lanes & self._switch.is_stiff.value & (h > 0.0)
         results = [code.variable(0.0) for _ in Measures._fields]
-        for stepper, users in (self._explicit, lanes & ~is_stiff), (self._stiff, is_stiff):
+        for stepper, users in (self.explicit, lanes & ~is_stiff), (self.stiff, is_stiff):
             with code.when(users):
-                for result, value in zip(results, stepper.attempt(time, h, users), strict=True):
+                measures = stepper.attempt(time, h, users)
+                if self.rider:
+                    measures = self.rider.judge(stepper, time, h, users, measures)
+                for result, value in zip(results, measures, strict=True):
                     result.set(value, users)
         measures = Measures(*(result.value for result in results))
         accepted = lanes & (measures.error <= 1.0)
@@ -118,7 +137,7 @@ class Integrator:
         has_dipped = code.variable(False)
         for i in each(code, step.size):
             y = select(lanes, step.trial[i], step.y[i])
-            has_dipped.set(has_dipped.value | ((y < 0.0) & (step.y[i] >= 0.0)))
+            has_dipped.set(has_dipped.value | ((y < 0.0) & (step.y[i] > 0.0)))
             step.y[i], peak[i] = y, maximum(abs(y), peak[i])
             step.slope.set(i, step.trial_slope[i], lanes)
             store(i, y)
@@ -146,7 +165,7 @@ class Integrator:
     def _fail(self, lanes: Value, time: Value) -> None:
         code, step, names = self.code, self.step, self.field.names
         # A hair further on, only the derivatives that are at fault themselves are not finite.
-        hair, probe = maximum(time * 1e-9, 1e-100), self._stiff.stages[0]
+        hair, probe = maximum(time * 1e-9, 1e-100), self.stiff.stages[0]
         with code.range(step.size) as i:
             slope = select(abs(step.slope[i]) < math.inf, step.slope[i], 0.0)
             step.trial.set(i, fma(slope, hair, step.y[i]), lanes)
@@ -154,7 +173,7 @@ class Integrator:
 
         def blame(i: Value) -> Value:
             pace = minimum(abs(step.slope[i]) * step.weight(i, step.y[i]), 1e300)
-            is_finite = (abs(probe[i]) < math.inf) | (abs(step.y[i]) > 1e50)
+            is_finite = (abs(probe[i]) + abs(step.slope[i]) < math.inf) | (abs(step.y[i]) > 1e50)
             return select(is_finite, pace, math.inf)
 
         culprit, worst = last_greatest(code, step.size, blame)

@@ -75,8 +75,19 @@ class ShiftedSystem:
     def solution(self, b: Array, i: Operand) -> Value:
         return b[i] * self.matrix[i]
 
+    def solve_transposed(self, b: Array) -> None:
+        """In place and in full, with the transpose of the matrix."""
+        self.code.call(self._solve_transposed, b)
+
     def _reduce(self, b: Array) -> None:
-        steps = self.plan.substitutions
+        self._substitute(b, self.plan.substitutions)
+
+    def _solve_transposed(self, b: Array) -> None:
+        for i in each(self.code, self.plan.size):
+            b[i] = self.solution(b, i)
+        self._substitute(b, [step[::-1] for step in reversed(self.plan.substitutions)])
+
+    def _substitute(self, b: Array, steps: Sequence[tuple[int, int, int]]) -> None:
         is_unrolled = len(steps) <= self._most_unrolled
         x = _Registers(b) if is_unrolled else b
         for target, slot, source in self._rows([steps], 0, is_unrolled):
