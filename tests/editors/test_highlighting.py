@@ -49,7 +49,11 @@ def test_the_grammar_knows_the_whole_language():
 
 
 def test_no_file_of_the_project_has_an_unknown_character():
-    files = [path for folder in ("stdlib", "tests", "examples") for path in ROOT.glob(f"{folder}/**/*.rxn")]
+    files = [
+        path
+        for folder in ("stdlib", "tests", "examples")
+        for path in ROOT.glob(f"{folder}/**/*.rxn")
+    ]
     assert files
     for path in files:
         assert Error not in kinds(path.read_text(encoding="utf-8")).values(), path

@@ -96,7 +96,9 @@ def test_diagnostics_follow_the_typing(editor, path):
     assert found["message"] == "unknown name `kon`\nhint: did you mean `k_on`?"
     assert corners(found) == (1, 10, 13)
     change = {"uri": path.as_uri(), "version": 2}
-    editor.send("textDocument/didChange", {"textDocument": change, "contentChanges": [{"text": ""}]})
+    editor.send(
+        "textDocument/didChange", {"textDocument": change, "contentChanges": [{"text": ""}]}
+    )
     assert editor.diagnostics(path) == []
 
 
