@@ -49,9 +49,9 @@ class _Buffer:
         self.document = Document(text, path)
 
     def meaning_at(self, position: types.Position) -> Meaning | None:
-        position = _server.workspace.position_codec.position_from_client_units(self.lines, position)
-        before = self.lines[: position.line + 1]
-        before[-1] = before[-1][: position.character]
+        at = _server.workspace.position_codec.position_from_client_units(self.lines, position)
+        before = self.lines[: at.line + 1]
+        before[-1] = before[-1][: at.character]
         return self.document.meaning_at(_normal_length("\n".join(before)))
 
     def holds(self, span: Span) -> bool:

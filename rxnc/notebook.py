@@ -2,31 +2,35 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
-from IPython.core import magic_arguments
 from IPython.core.error import UsageError
+from IPython.core.magic_arguments import MagicArgumentParser
 from IPython.display import display
 
 from rxnc.api import Model
 from rxnc.compiler.syntax import reader
 from rxnc.runtime.abi import RxnError
 
+_PARSER = MagicArgumentParser(
+    "%%rxn", description="Reads the cell as .rxn text, keeps the model, and runs its experiments."
+)
+_PARSER.add_argument("name", nargs="?", default="model", help="The variable for the model.")
+_PARSER.add_argument("--extend", action="store_true", help="Add to the variable's model.")
+_PARSER.add_argument("--seed", type=int, help="By default drawn and printed.")
+_PARSER.add_argument("--threads", type=int, help="By default one for each core.")
+
 
 def register(shell: Any) -> None:
-    cell = functools.update_wrapper(functools.partial(rxn, shell.user_ns), rxn)
-    shell.register_magic_function(cell, "cell", "rxn")
+    def rxn(line: str, cell: str) -> None:
+        _run(shell.user_ns, line, cell)
+
+    rxn.__doc__ = _PARSER.format_help()
+    shell.register_magic_function(rxn, "cell")
 
 
-@magic_arguments.magic_arguments()
-@magic_arguments.argument("name", nargs="?", default="model", help="The variable for the model.")
-@magic_arguments.argument("--extend", action="store_true", help="Add to the variable's model.")
-@magic_arguments.argument("--seed", type=int, help="By default drawn and printed.")
-@magic_arguments.argument("--threads", type=int, help="By default one for each core.")
-def rxn(variables: dict[str, Any], line: str, cell: str) -> None:
-    """Reads the cell as .rxn text, keeps the model in a variable, and runs its experiments."""
-    arguments = magic_arguments.parse_argstring(rxn, line)
+def _run(variables: dict[str, Any], line: str, cell: str) -> None:
+    arguments = _PARSER.parse_argstring(line)
     name, earlier = arguments.name, variables.get(arguments.name)
     if not name.isidentifier():
         raise UsageError(f"`{name}` cannot be the name of a Python variable")
