@@ -6,7 +6,7 @@ import math
 
 from rxnc.compiler.ir.dependence import Dependence, Uses
 from rxnc.compiler.ir.expr import Expr
-from rxnc.compiler.ir.operators import PATH, TEMPORAL
+from rxnc.compiler.ir.operators import OPERATORS, PATH
 from rxnc.compiler.syntax.places import INSTANT, TIME_BOUND
 from rxnc.compiler.syntax.tree import Node
 
@@ -57,10 +57,8 @@ def _check_path_operator(expr: Expr, node: Node, dependence: Dependence) -> None
                 "a path quantity cannot stand inside a temporal operator or another quantity",
                 "compare it at the top level of the property",
             )
-        if uses & Uses.FORMULA and expr.op not in (*TEMPORAL, "robustness"):
-            raise node.error(
-                "a path quantity looks at one instant at a time, so it takes no temporal formula"
-            )
+        if uses & Uses.FORMULA and OPERATORS[expr.op].takes[-1] == "n":
+            raise node.error("this path quantity takes a number, not a temporal formula")
 
 
 def changes_outside_windows(expr: Expr, dependence: Dependence) -> bool:
