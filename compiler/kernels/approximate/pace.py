@@ -1,0 +1,106 @@
+"""The length of a diffusion's steps.
+
+It follows from the steps before, never from the noise of the step itself, so it adds no bias.
+"""
+
+from __future__ import annotations
+
+import math
+
+from rxnc.compiler.codegen.lanes import Value, fma, maximum, minimum, select, sqrt
+from rxnc.compiler.codegen.maths import rough_pow
+from rxnc.compiler.kernels.approximate.step import Step
+
+_TARGET = 0.08
+"""The step aimed at, in units of the shortest time scale that the last one showed."""
+_FIRST, _LONGEST = 1e-5, 1 / 32
+"""Shares of the horizon."""
+_MAX_GROWTH, _MAX_SHRINKAGE, _AFTER_EVENT = 3.0, 0.25, 1 / 16
+_SHORTEST = 1e-14
+"""A share of the time."""
+_ROUNDING, _FEW_MOLECULES, _NOTHING = 1e-9, 1e-3, 1e-100
+
+
+class Pace:
+    """Each component's changes of slope are set against its own motion, so units do not matter.
+
+    Its mean motion so far keeps that yardstick from vanishing at a turning point or a boundary.
+    """
+
+    def __init__(self, step: Step) -> None:
+        self._step, self._space, run = step, step.space, step.space.run
+        self._run, self._h, self._caution = run, run.variable(), run.variable()
+        self._travel, self._spread = run.array(step.space.size), run.array(step.space.size)
+        self._least = step.space.numbers(
+            [_FEW_MOLECULES if c.is_count else _NOTHING for c in run.system.components]
+        )
+
+    @property
+    def is_automatic(self) -> Value:
+        return self._run.setting("step", math.nan).is_nan()
+
+    @property
+    def h(self) -> Value:
+        """What the dynamics allow."""
+        return self._h.value
+
+    @property
+    def allowed(self) -> Value:
+        return minimum(self._h.value, self._caution.value)
+
+    def start(self, lanes: Value, horizon: Value) -> None:
+        given = self._run.setting("step", math.nan)
+        self._h.set(select(self.is_automatic, horizon * _FIRST, given), lanes)
+        self._caution.set(math.inf, lanes)
+        for i in self._space.each():
+            self._travel.set(i, 0.0, lanes)
+            self._spread.set(i, 0.0, lanes)
+
+    def restart(self, lanes: Value) -> None:
+        self._caution.set(self.h * _AFTER_EVENT, lanes & self.is_automatic)
+
+    def judge(self, lanes: Value, horizon: Value) -> tuple[Value, Value, Value]:
+        """Sets the next length. Gives the lanes that must take this step again, those that cannot
+        go on, and the component to blame."""
+        step, code = self._step, self._space.code
+        worst, culprit, is_wild = code.variable(0.0), code.variable(0), code.variable(False)
+        h, share = step.h, step.h / step.end
+        for i in self._space.each():
+            k1, k2, k3, k4 = (slopes[i] * h for slopes in step.slopes)
+            curvature = abs((k1 - k2) + (k4 - k3))
+            variance = fma(step.variance[i], h, self._spread[i] * (share * 0.05))
+            least = fma(abs(step.start[i]), _ROUNDING, self._least(i))
+            noise = sqrt(variance) + least
+            known = fma(self._travel[i], share * 0.25, abs(k1))
+            drift = maximum(known, maximum(abs(k3), abs(k4)))
+            scales = (
+                sqrt(curvature / (drift + noise)),
+                abs(k3 - k2) / fma(drift, 3.0, noise),
+                abs(step.correction[i]) / fma(drift, 0.1, noise),
+            )
+            scale = maximum(maximum(scales[0], scales[1]), scales[2])
+            is_lost = ~(abs(step.finish[i]) < math.inf)
+            scale = select(is_lost, math.inf, scale)
+            culprit.set(i, scale > worst.value)
+            worst.set(maximum(scale, worst.value))
+            # A component that has never moved has nothing to measure its first move by.
+            yardstick = fma(self._travel[i], 1e-3, known + noise)
+            has_moved = known + variance > 0.0
+            is_wild.set(is_wild.value | is_lost | (has_moved & (curvature > yardstick)))
+
+        rejected = lanes & is_wild.value
+        accepted = lanes & ~rejected
+        for i in self._space.each():
+            travel, spread = self._travel[i], self._spread[i]
+            self._travel.set(i, fma(abs(step.slopes[1][i]), h, travel), accepted)
+            self._spread.set(i, fma(step.variance[i], h, spread), accepted)
+
+        factor = rough_pow(worst.value * (1 / _TARGET), -0.5)
+        wanted = minimum(factor * sqrt(h * self.h), self.h * _MAX_GROWTH)
+        # A step that something else cut short says little about a whole one.
+        shortest = self.h * select(factor < 1.0, _MAX_SHRINKAGE, 0.95)
+        following = select(rejected, h * _MAX_SHRINKAGE, maximum(wanted, shortest))
+        self._h.set(minimum(following, horizon * _LONGEST), lanes)
+        self._caution.set(self._caution.value * _MAX_GROWTH, lanes)
+        is_stuck = lanes & ~(following > fma(step.time, _SHORTEST, _NOTHING))
+        return rejected, is_stuck & (step.end > step.time), culprit.value

@@ -1,0 +1,60 @@
+"""A system's channels, for engines that visit all of them in every step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rxnc.compiler.codegen.lanes import INT, Operand, Value, fma, maximum
+from rxnc.compiler.codegen.memory import Array
+from rxnc.compiler.ir.expr import ZERO
+from rxnc.compiler.kernels.approximate.space import Rows, Space
+from rxnc.compiler.kernels.engines.delays import immediate
+from rxnc.compiler.kernels.engines.direct import check_rate_constants, may_overdraw
+
+
+class Reactions:
+    def __init__(self, space: Space) -> None:
+        self._space, run = space, space.run
+        channels = [immediate(channel) for channel in run.system.channels]
+        self.count, self.names = len(channels), [channel.name for channel in channels]
+        self.changes = Rows(space, [[(i, n.value) for i, n in c.changes] for c in channels])
+        self.takes = Rows(
+            space, [[(i, -n.value) for i, n in c.changes if n.value < 0] for c in channels]
+        )
+        self.overdrafts = Rows(space, [may_overdraw(channel) for channel in channels])
+        self._factors = Rows(
+            space, [[(i, k) for i, order in c.reactants for k in range(order)] for c in channels]
+        )
+        rates = {rate: k for k, rate in enumerate(dict.fromkeys(c.rate for c in channels))}
+        self.laws = {rate: k for rate, k in rates.items() if rate.varies}
+        self._rates = run.constants.table([ZERO if rate.varies else rate for rate in rates])
+        self._rate_index = space.numbers([rates[channel.rate] for channel in channels], INT)
+        check_rate_constants(run)
+
+    def each(self) -> Iterator[Operand]:
+        return self._space.each(self.count)
+
+    def vector(self) -> Array:
+        return self._space.vector(self.count)
+
+    def propensities(self, time: Value, counts: Array, out: Array) -> None:
+        """The counts need not be whole, but none may be negative. A law is taken as it comes."""
+        self._space.share(self._propensities, time, counts, out)
+
+    def _propensities(self, time: Value, counts: Array, out: Array) -> None:
+        point = self._space.point(time, counts)
+        for law, k in self.laws.items():
+            self._rates[k] = point(law)
+        for j in self.each():
+            product = self._space.code.variable(self._rate(j))
+            for i, offset in self._factors(j):
+                product.set(product.value * maximum(counts[i] - offset, 0.0))
+            out[j] = product.value
+
+    def _rate(self, j: Operand) -> Value:
+        return self._rates[self._rate_index(j)]
+
+    def fire(self, j: Operand, amount: Value, vector: Array) -> None:
+        """Adds what the channel changes, `amount` times."""
+        for i, change in self.changes(j):
+            vector[i] = fma(amount, change, vector[i])
