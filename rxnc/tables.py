@@ -159,7 +159,6 @@ def _read_text(pandas: Any, path: Path) -> tuple[list[object], Any, str]:
             index_col=False,
             skipinitialspace=True,
             skip_blank_lines=False,
-            float_precision="round_trip",
         )
     frame.index += number + 1
     return [*headings], frame, separator

@@ -66,6 +66,8 @@ def queries(plan: Plan[Options]) -> list[Query]:
     """The kernel depends on the trace's columns, not on the model."""
     if plan.rows.count > 1:
         raise error("`monitor` takes one value for each name in `given`, not a list")
+    if plan.experiment.steady is not None or plan.experiment.across:
+        raise error("`monitor` simulates nothing, so `from steady` and `across` do not apply")
     return []
 
 

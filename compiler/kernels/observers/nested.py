@@ -16,11 +16,13 @@ from rxnc.compiler.ir.expr import Expr, make
 from rxnc.compiler.kernels.contracts import PathObserver, Segment
 from rxnc.compiler.kernels.observers.motion import is_replay
 from rxnc.compiler.kernels.observers.rings import TOO_BUSY
+from rxnc.compiler.kernels.observers.signals import operators
 from rxnc.compiler.kernels.observers.signals.answers import Answer, Best, FirstTime, RiseCount
-from rxnc.compiler.kernels.observers.signals.atoms import Consumer
+from rxnc.compiler.kernels.observers.signals.atoms import Atom, Consumer
 from rxnc.compiler.kernels.observers.signals.clock import Clock
 from rxnc.compiler.kernels.observers.signals.lines import Order
 from rxnc.compiler.kernels.observers.signals.network import Network
+from rxnc.compiler.kernels.observers.signals.queues import Writer
 from rxnc.compiler.kernels.run import Run
 
 _MAX_BACKLOG = 128
@@ -38,12 +40,13 @@ class NestedMonitor(PathObserver):
             outer = make("eventually", 0, 0, outer)
         self._clock = clock = Clock(run, paths.horizon(node))
         self._network = Network(run, clock, outer, outer.args[2], self._is_robust)
-        self._store, signal = self._network.store, self._network.output
+        self._store = self._network.store
+        parts = self._store, clock, outer, self._network.output
         self._answer: Answer
         if outer.op in ("first", "rises"):
-            self._answer = (FirstTime if outer.op == "first" else RiseCount)(clock, outer, signal)
+            self._answer = (FirstTime if outer.op == "first" else RiseCount)(*parts)
         else:
-            self._answer = Best(clock, outer, signal, Order(outer.op == "eventually"))
+            self._answer = Best(*parts, Order(outer.op == "eventually"))
         order = Order(outer.op != "always")
         self._consumer = Consumer(order, self._answer.value, self._relieve)
         self._open, self._next_look = run.variable(MASK), run.array(1, INT)
@@ -97,13 +100,15 @@ class NestedMonitor(PathObserver):
     def _advance(self, lane: Value, time: Value, has_ended: Value) -> None:
         store, now = self._store, self._clock.cell(time, lane)
         for atom in self._network.atoms:
-            with store.visit(lane) as visit, atom.output.writing(visit) as output:
-                atom.flush(visit, output, now, has_ended, self._unrecorded())
+            self.code.call(self._flush, atom, lane, now, has_ended, inline=False)
         for operator in self._network.operators:
-            with store.visit(lane) as visit, operator.output.writing(visit) as output:
-                operator.advance(visit, output)
+            operators.advance(operator, store, lane)
         with store.visit(lane) as visit:
             self._answer.advance(visit)
+
+    def _flush(self, atom: Atom, lane: Value, now: Value, has_ended: Value) -> None:
+        with self._store.visit(lane) as visit:
+            atom.flush(visit, Writer(visit, atom.output), now, has_ended, self._unrecorded())
 
     @property
     def settled(self) -> Value:

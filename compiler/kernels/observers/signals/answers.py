@@ -9,20 +9,20 @@ from rxnc.compiler.codegen.lanes import REAL, Value, maximum, minimum, select
 from rxnc.compiler.ir.expr import Expr
 from rxnc.compiler.kernels.observers.signals.clock import Clock
 from rxnc.compiler.kernels.observers.signals.lines import Line, Order
-from rxnc.compiler.kernels.observers.signals.queues import Reader, Signal, Visit
+from rxnc.compiler.kernels.observers.signals.queues import Reader, Signal, Store, Visit
 
 
 class Answer(ABC):
     initial: float
 
-    def __init__(self, clock: Clock, window: Expr, operand: Signal) -> None:
-        self.store, self.clock, self.window = operand.store, clock, window
-        self._bounds, self._cursor = clock.window(window), operand.cursor()
+    def __init__(self, store: Store, clock: Clock, window: Expr, operand: Signal) -> None:
+        self.store, self.clock, self.window = store, clock, window
+        self._bounds, self._cursor = clock.window(window), store.cursor(operand)
         self.value = self.store.run.array(1, REAL)
         self.is_final = self.store.counter()
 
     def advance(self, visit: Visit) -> None:
-        lo, hi = (bound(visit.lane) for bound in self._bounds)
+        lo, hi = map(visit.read, self._bounds)
         value, is_final = visit.hold(self.value), visit.hold(self.is_final)
         with Reader(visit, self._cursor).each_piece() as piece:
             with visit.code.when((piece.end > lo) & (piece.start <= hi)):
@@ -46,8 +46,10 @@ class Answer(ABC):
 
 
 class Best(Answer):
-    def __init__(self, clock: Clock, window: Expr, operand: Signal, order: Order) -> None:
-        super().__init__(clock, window, operand)
+    def __init__(
+        self, store: Store, clock: Clock, window: Expr, operand: Signal, order: Order
+    ) -> None:
+        super().__init__(store, clock, window, operand)
         self._order, self.initial = order, -order.top
 
     def include(self, visit: Visit, value: Value, piece: Line, lo: Value, hi: Value) -> Value:
@@ -77,8 +79,8 @@ class FirstTime(Answer):
 class RiseCount(Answer):
     initial = 0.0
 
-    def __init__(self, clock: Clock, window: Expr, operand: Signal) -> None:
-        super().__init__(clock, window, operand)
+    def __init__(self, store: Store, clock: Clock, window: Expr, operand: Signal) -> None:
+        super().__init__(store, clock, window, operand)
         self._was_false = self.store.counter()
 
     def include(self, visit: Visit, value: Value, piece: Line, lo: Value, hi: Value) -> Value:

@@ -18,7 +18,7 @@ from rxnc.compiler.kernels.crossings import pieces
 from rxnc.compiler.kernels.observers.chords import bend, chords, degree
 from rxnc.compiler.kernels.observers.signals.clock import NEVER, Clock
 from rxnc.compiler.kernels.observers.signals.lines import Order
-from rxnc.compiler.kernels.observers.signals.queues import Ring, Signal, Store, Visit, Writer
+from rxnc.compiler.kernels.observers.signals.queues import Ring, Store, Visit, Writer
 
 if TYPE_CHECKING:
     from rxnc.compiler.kernels.crossings.ranges import Ranges
@@ -63,12 +63,12 @@ class Atom(ABC):
     def __init__(self, store: Store, clock: Clock, use: Use) -> None:
         self.store, self.clock, self.use = store, clock, use
         self.run, self.code = store.run, store.code
-        self.output = Signal(store)
+        self.output = store.signal()
         self.value, self._noted = store.counter().view(REAL), store.counter()
 
     @property
     def backlog(self) -> Value:
-        return self._noted[0] - self.output.count[0]
+        return self._noted[0] - self.output.written[0]
 
     def begin(self, lanes: Value, time: Value, before: Value) -> None:
         """The path starts only at `time`."""
@@ -79,7 +79,7 @@ class Atom(ABC):
 
     def note(self, lanes: Value, time: Value, *values: Value, joins: Value | None = None) -> None:
         """Where it `joins` the note before, it replaces that one."""
-        code, reals = self.code, (values[0], values[-1])[: self.output.reals]
+        code, reals = self.code, (values[0], values[-1])[: self.store.reals]
         index = self._noted[0] if joins is None else self._noted[0] - (lanes & joins).to_int()
         ring = partial(Ring, self.run, self.output.buffer, len(reals))
         if code.lanes == 1:
@@ -108,9 +108,11 @@ class Atom(ABC):
     def flush(self, visit: Visit, output: Writer, now: Value, ended: Value, rest: Value) -> None:
         """After a path's end the signal is `rest`, or stays as it is if that is 0."""
         noted, ring, cell = visit.hold(self._noted), output.ring, self.cell(visit)
-        self.output.check_room(visit, noted.value)
+        for signal, place in self.store.cursors:
+            if signal is self.output:
+                visit.need(noted.value - visit.read(place))
         with self.code.range(noted.value, start=output.count.value) as i:
-            reals = [ring.real(i, field) for field in range(self.output.reals)]
+            reals = [ring.real(i, field) for field in range(self.store.reals)]
             output.append(cell(ring.cell(i).from_bits()), *reals)
         value = self.value.lane(visit.lane)[0]
         output.level(now + ended.to_int(), value)

@@ -7,8 +7,11 @@ digits, which is what makes 0.1 + 0.2 the same instant as 0.3.
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from rxnc.compiler.codegen.lanes import INT, REAL, Value, maximum, minimum, next_up, round_even
-from rxnc.compiler.ir.expr import ZERO, Expr
+from rxnc.compiler.codegen.memory import Array
+from rxnc.compiler.ir.expr import Expr
 from rxnc.compiler.kernels.run import Run
 
 NEVER = 2**62
@@ -24,12 +27,20 @@ def _digits(time: Value) -> Value:
     return ((46 - exponent) * 1233).signed_shift(12)
 
 
+class Bounds(NamedTuple):
+    """Words that hold the ends of a window, in cells."""
+
+    lo: Array
+    hi: Array
+
+
 class Clock:
     def __init__(self, run: Run, horizon: Expr) -> None:
         self._run, self.horizon = run, horizon
         self._places, self.latest = run.array(1, INT), run.array(1)
         self._scales = run.code.table([10.0**n for n in range(-_MAX_DIGITS, _MAX_DIGITS + 1)], REAL)
         self._cells = run.code.table([2 * 10**n for n in range(19)], INT)
+        self._bounds: dict[Expr, Array] = {}
         run.constants.on_setup(self._set_up)
 
     def _set_up(self, lanes: Value) -> None:
@@ -37,6 +48,21 @@ class Clock:
         latest = maximum(self._run.constants[self.horizon], 1e-250) * 1.001
         self.latest[0] = latest
         self._places[0] = _digits(latest) + _FINER_DIGITS
+        code, is_too_fine = self._run.code, self._run.code.constant(False)
+        for expr, word in self._bounds.items():
+            time = self._run.constants[expr].broadcast()
+            is_too_fine |= (time > 0) & (time < latest * _NARROWEST)
+            code.call(self._convert, lanes, time, word, inline=False)
+        self._run.fail(
+            lanes & is_too_fine,
+            f"a time bound in a nested formula cannot be less than {_NARROWEST:g} of the time "
+            "that the whole formula spans",
+            is_input=True,
+        )
+
+    def _convert(self, lanes: Value, time: Value, word: Array) -> None:
+        with self._run.code.each_lane(lanes) as lane:
+            word.lane(lane)[0] = self.cell(time[lane], lane)
 
     def cell(self, time: Value, lane: Value) -> Value:
         """The instant of one lane's time."""
@@ -55,31 +81,10 @@ class Clock:
         scale = self._scales[self._places.lane(lane)[0] + _MAX_DIGITS]
         return (cell >> 1).to_real() / scale
 
-    def window(self, node: Expr) -> tuple[Bound, Bound]:
-        return Bound(self._run, self, node.args[0]), Bound(self._run, self, node.args[1])
+    def window(self, node: Expr) -> Bounds:
+        return Bounds(self.bound(node.args[0]), self.bound(node.args[1]))
 
-
-class Bound:
-    """A constant of the run, in cells."""
-
-    def __init__(self, run: Run, clock: Clock, expr: Expr) -> None:
-        self._word = run.array(1, INT)
-        self._zero = run.code.constant(0) if expr is ZERO else None
-        if expr is ZERO:
-            return
-
-        def set_up(lanes: Value) -> None:
-            time = run.constants[expr].broadcast()
-            run.fail(
-                lanes & (time > 0) & (time < run.constants[clock.horizon] * _NARROWEST),
-                f"a time bound in a nested formula cannot be less than {_NARROWEST:g} of the "
-                "time that the whole formula spans",
-                is_input=True,
-            )
-            with run.code.each_lane(lanes) as lane:
-                self._word.lane(lane)[0] = clock.cell(time[lane], lane)
-
-        run.constants.on_setup(set_up)
-
-    def __call__(self, lane: Value) -> Value:
-        return self._word.lane(lane)[0] if self._zero is None else self._zero
+    def bound(self, expr: Expr) -> Array:
+        if expr not in self._bounds:
+            self._bounds[expr] = self._run.array(1, INT)
+        return self._bounds[expr]

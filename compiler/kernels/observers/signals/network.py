@@ -8,7 +8,7 @@ from rxnc.compiler.ir.expr import ZERO, Expr, fold, make, postorder
 from rxnc.compiler.ir.operators import COMPARISONS, CONNECTIVES, TEMPORAL
 from rxnc.compiler.kernels.observers.motion import moves
 from rxnc.compiler.kernels.observers.signals.atoms import Atom, Crossings, Slopes, Steps, Use
-from rxnc.compiler.kernels.observers.signals.clock import Bound, Clock
+from rxnc.compiler.kernels.observers.signals.clock import Bounds, Clock
 from rxnc.compiler.kernels.observers.signals.lines import Order
 from rxnc.compiler.kernels.observers.signals.operators import Connective, Operator, Window
 from rxnc.compiler.kernels.observers.signals.queues import Signal, Store
@@ -100,17 +100,17 @@ class Network:
     def _compound(self, node: Expr, is_negated: bool, operands: list[Signal]) -> Signal:
         if node.op == "not":
             return operands[0]
-        order = Order((node.op in ("or", "eventually", "until")) != is_negated)
+        store, order = self.store, Order((node.op in ("or", "eventually", "until")) != is_negated)
         if node.op in CONNECTIVES:
-            return self._add(Connective(order, *operands))
-        lo, hi = self._clock.window(node)
-        result = self._add(Window(order, lo, hi, operands[-1]))
+            return self._add(Connective.of(store, order, *operands))
+        bounds = self._clock.window(node)
+        result = self._add(Window.of(store, order, bounds, operands[-1]))
         if node.op != "until":
             return result
-        unbounded = self._add(Until(order, lo, hi, *operands))
+        unbounded = self._add(Until.of(store, order, bounds, *operands))
         if node.args[0] is not ZERO:
-            now = Bound(self._run, self._clock, ZERO)
-            before = self._add(Window(order.reverse, now, lo, operands[0], is_open=True))
-            result = self._add(Connective(order.reverse, result, before))
-            unbounded = self._add(Window(order, lo, lo, unbounded))
-        return self._add(Connective(order.reverse, result, unbounded))
+            lead_in = Bounds(self._clock.bound(ZERO), bounds.lo)
+            before = self._add(Window.of(store, order.reverse, lead_in, operands[0], is_open=True))
+            result = self._add(Connective.of(store, order.reverse, result, before))
+            unbounded = self._add(Window.of(store, order, Bounds(bounds.lo, bounds.lo), unbounded))
+        return self._add(Connective.of(store, order.reverse, result, unbounded))

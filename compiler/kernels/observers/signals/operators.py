@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import reduce
+from typing import Any, NamedTuple, Protocol
 
 from rxnc.compiler.codegen.lanes import Value, minimum, select
-from rxnc.compiler.kernels.observers.signals.clock import NEVER, Bound
+from rxnc.compiler.codegen.memory import Array
+from rxnc.compiler.kernels.observers.signals.clock import NEVER, Bounds
 from rxnc.compiler.kernels.observers.signals.lines import Line, Order, envelope
 from rxnc.compiler.kernels.observers.signals.queues import (
+    Cursor,
     Reader,
     Signal,
     Store,
@@ -19,13 +21,40 @@ from rxnc.compiler.kernels.observers.signals.queues import (
 )
 
 
-class Operator(ABC):
-    def __init__(self, store: Store, order: Order) -> None:
-        self.store, self.code, self.order = store, store.code, order
-        self.output = Signal(store)
+class Operator(Protocol):
+    """A named tuple of its arrays and of the choices that shape its code."""
 
-    @abstractmethod
+    @property
+    def output(self) -> Signal: ...
+
     def advance(self, visit: Visit, output: Writer) -> None: ...
+
+
+def advance(operator: Operator, store: Store, lane: Value) -> None:
+    """Operators of one kind share a subroutine, so that code does not grow with the formula."""
+    arrays: list[Array] = []
+
+    def blank(part: Any) -> Any:
+        if isinstance(part, Array):
+            arrays.append(part)
+            return None
+        return type(part)(*map(blank, part)) if isinstance(part, tuple) else part
+
+    shape = blank(operator)
+    store.code.call(_advance, store, type(operator), shape, lane, *arrays, inline=False)
+
+
+def _advance(store: Store, _: type, shape: Operator, lane: Value, *arrays: Array) -> None:
+    supply = iter(arrays)
+
+    def filled(part: Any) -> Any:
+        if part is None:
+            return next(supply)
+        return type(part)(*map(filled, part)) if isinstance(part, tuple) else part
+
+    operator = filled(shape)
+    with store.visit(lane) as visit:
+        operator.advance(visit, Writer(visit, operator.output))
 
 
 @contextmanager
@@ -39,25 +68,30 @@ def side_by_side(left: Reader, right: Reader) -> Iterator[tuple[Value, Line, Lin
         right.advance(g.end == end)
 
 
-class Connective(Operator):
-    def __init__(self, order: Order, left: Signal, right: Signal) -> None:
-        super().__init__(left.store, order)
-        self._cursors = left.cursor(), right.cursor()
+class Connective(NamedTuple):
+    order: Order
+    output: Signal
+    left: Cursor
+    right: Cursor
+
+    @staticmethod
+    def of(store: Store, order: Order, left: Signal, right: Signal) -> Connective:
+        return Connective(order, store.signal(), store.cursor(left), store.cursor(right))
 
     def advance(self, visit: Visit, output: Writer) -> None:
-        readers = [Reader(visit, cursor, tag) for tag, cursor in enumerate(self._cursors)]
+        readers = Reader(visit, self.left), Reader(visit, self.right, tag=1)
         with side_by_side(*readers) as (end, f, g):
-            if self.store.is_linear:
+            if visit.store.is_linear:
                 start = output.known.value
                 with envelope(self.order, f.part(start, end), g.part(start, end)) as line:
                     output.line(line)
             else:
                 output.level(end, self.order.best(f.first, g.first))
-        if self.store.is_linear:
+        if visit.store.is_linear:
             return
         # An operand that decides the matter alone does not wait for the other.
         for reader in readers:
-            with self.code.loop() as loop:
+            with visit.code.loop() as loop:
                 piece = reader.piece()
                 loop.exit_if(~reader.has_piece() | (piece.first != self.order.top))
                 output.level(piece.end, piece.first)
@@ -92,42 +126,49 @@ class _Candidates:
         return self._ring.cell(self.front.value)
 
 
-class Window(Operator):
+class Window(NamedTuple):
     """The best of the operand over [t + lo, t + hi], or over [t + lo, t + hi) if `is_open`."""
 
-    def __init__(
-        self, order: Order, lo: Bound, hi: Bound, operand: Signal, is_open: bool = False
-    ) -> None:
-        store = operand.store
-        super().__init__(store, order)
-        self._lo, self._hi, self._is_open = lo, hi, is_open
-        self._leading = operand.cursor()
-        self._trailing = operand.cursor() if store.is_linear else self._leading
-        self.candidates = store.run.buffer(2)
-        self.front, self.back = store.counter(), store.counter()
+    order: Order
+    is_open: bool
+    output: Signal
+    bounds: Bounds
+    leading: Cursor
+    trailing: Cursor
+    candidates: Array
+    front: Array
+    back: Array
+
+    @staticmethod
+    def of(
+        store: Store, order: Order, bounds: Bounds, operand: Signal, is_open: bool = False
+    ) -> Window:
+        leading = store.cursor(operand)
+        trailing = store.cursor(operand) if store.is_linear else leading
+        candidates = store.run.buffer(2), store.counter(), store.counter()
+        return Window(order, is_open, store.signal(), bounds, leading, trailing, *candidates)
 
     def advance(self, visit: Visit, output: Writer) -> None:
-        lo, hi = self._lo(visit.lane), self._hi(visit.lane)
-        slide = self._over_lines if self.store.is_linear else self._over_levels
-        if not self._is_open:
+        code, (lo, hi) = visit.code, map(visit.read, self.bounds)
+        slide = self._over_lines if visit.store.is_linear else self._over_levels
+        if not self.is_open:
             slide(visit, output, lo, hi)
             return
-        with self.code.when(lo < hi):
-            with self.store.visit(visit.lane) as inner:
-                slide(inner, output, lo, hi)
-        with self.code.when(lo == hi):
-            output.level(self.code.constant(NEVER), self.code.constant(-self.order.top))
-            count = self._leading.signal.count.lane(visit.lane)[0]
-            self._leading.word.lane(visit.lane)[0] = self._trailing.word.lane(visit.lane)[0] = count
+        with code.when(lo < hi), visit.store.visit(visit.lane) as inner:
+            slide(inner, output, lo, hi)
+        with code.when(lo == hi):
+            output.level(code.constant(NEVER), code.constant(-self.order.top))
+            for signal, place in (self.leading, self.trailing):
+                place.lane(visit.lane)[0] = visit.read(signal.written)
 
     def _reach(self, piece: Line, hi: Value) -> Value:
         """Where the window first meets what follows the piece. An open one stops short of an
         instant, but takes in part of an open stretch."""
-        return (piece.end | int(self._is_open)) - hi
+        return (piece.end | int(self.is_open)) - hi
 
     def _over_levels(self, visit: Visit, output: Writer, lo: Value, hi: Value) -> None:
-        code, candidates = self.code, _Candidates(visit, self)
-        with Reader(visit, self._leading).each_piece() as piece:
+        code, candidates = visit.code, _Candidates(visit, self)
+        with Reader(visit, self.leading).each_piece() as piece:
             reach = self._reach(piece, hi)
             candidates.add(piece.end - lo, piece.first)
             with code.while_any(lambda: ~candidates.is_empty() & (candidates.expiry() < reach)):
@@ -139,8 +180,8 @@ class Window(Operator):
 
     def _over_lines(self, visit: Visit, output: Writer, lo: Value, hi: Value) -> None:
         """The best is at one of the window's ends, or at a corner of the operand between them."""
-        code, order, corners = self.code, self.order, _Candidates(visit, self)
-        leading, trailing = Reader(visit, self._leading), Reader(visit, self._trailing, tag=1)
+        code, order, corners = visit.code, self.order, _Candidates(visit, self)
+        leading, trailing = Reader(visit, self.leading), Reader(visit, self.trailing, tag=1)
         with leading.each_piece() as ahead:
             with code.when(ahead.start > 0):
                 before = leading.ring.real(leading.index.value - 1, 1)

@@ -5,12 +5,31 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from rxnc.compiler.codegen.lanes import INT, REAL, Operand, Value, maximum, select
 from rxnc.compiler.codegen.memory import Array, Variable
 from rxnc.compiler.kernels.observers.rings import pinned
 from rxnc.compiler.kernels.observers.signals.lines import LEVEL, Line
 from rxnc.compiler.kernels.run import Run
+
+# A reader looks one entry back, and an atom writes one ahead.
+_SPARE = 1
+
+
+class Signal(NamedTuple):
+    """Pieces that cover the cells from 0 up to `known`. Each entry holds its end."""
+
+    buffer: Array
+    written: Array
+    known: Array
+
+
+class Cursor(NamedTuple):
+    """One operator's place in a signal."""
+
+    signal: Signal
+    place: Array
 
 
 class Store:
@@ -20,17 +39,27 @@ class Store:
         self.run, self.code = run, run.code
         self.is_linear = is_linear
         """Whether pieces may slope."""
-        self._counters: list[Array] = []
+        self.reals = 2 if is_linear else 1
+        self.cursors: list[Cursor] = []
+        self._counters: list[int] = []
         self.overflowed, self.undefined = self.counter(), self.counter()
 
     def counter(self) -> Array:
         """A word that is 0 when a run starts."""
-        self._counters.append(self.run.array(1, INT))
-        return self._counters[-1]
+        self._counters.append(self.run.record_words)
+        return self.run.array(1, INT)
+
+    def signal(self) -> Signal:
+        return Signal(self.run.buffer(1 + self.reals), self.counter(), self.counter())
+
+    def cursor(self, signal: Signal) -> Cursor:
+        self.cursors.append(Cursor(signal, self.counter()))
+        return self.cursors[-1]
 
     def reset(self, lanes: Value) -> None:
-        for counter in self._counters:
-            counter.set(0, 0, where=lanes)
+        words = self.code.table(self._counters, INT)
+        with self.code.range(len(self._counters)) as i:
+            self.run.record.view(INT).set(words[i], 0, where=lanes)
 
     @contextmanager
     def visit(self, lane: Value) -> Iterator[Visit]:
@@ -38,7 +67,7 @@ class Store:
         yield visit
         for word, variable in visit.held:
             word[0] = variable.value
-        with self.code.when(visit.most_entries.value >= visit.capacity, rare=True):
+        with self.code.when(visit.most_entries.value >= self.run.argument("capacity"), rare=True):
             self.overflowed.lane(lane)[0] = 1
 
 
@@ -47,9 +76,11 @@ class Visit:
 
     def __init__(self, store: Store, lane: Value) -> None:
         self.store, self.code, self.lane = store, store.code, lane
-        self.capacity = store.run.argument("capacity")
         self.held: list[tuple[Array, Variable]] = []
         self.most_entries = self.local(0)
+
+    def read(self, word: Array) -> Value:
+        return word.lane(self.lane)[0]
 
     def hold(self, counter: Array) -> Variable:
         word = counter.lane(self.lane)
@@ -64,7 +95,7 @@ class Visit:
 
     def need(self, entries: Value) -> None:
         """A ring that is too small garbles only its own entries, and the run is done again."""
-        self.most_entries.set(maximum(self.most_entries.value, entries))
+        self.most_entries.set(maximum(self.most_entries.value, entries + _SPARE))
 
 
 class Ring:
@@ -93,46 +124,14 @@ class Ring:
             entry.view(REAL)[1 + field] = value
 
 
-class Signal:
-    """Pieces that cover the cells from 0 up to what is known so far. Each entry holds its end."""
-
-    def __init__(self, store: Store) -> None:
-        self.store, self.reals = store, 2 if store.is_linear else 1
-        self.buffer = store.run.buffer(1 + self.reals)
-        self.count, self.known = store.counter(), store.counter()
-        self.cursors: list[Array] = []
-
-    def cursor(self) -> Cursor:
-        self.cursors.append(self.store.counter())
-        return Cursor(self, self.cursors[-1])
-
-    def check_room(self, visit: Visit, count: Value) -> None:
-        # A reader looks one entry back, and an atom writes one ahead.
-        for cursor in self.cursors:
-            visit.need(count + 1 - cursor.lane(visit.lane)[0])
-
-    @contextmanager
-    def writing(self, visit: Visit) -> Iterator[Writer]:
-        writer = Writer(visit, self)
-        yield writer
-        self.check_room(visit, writer.count.value)
-
-
-class Cursor:
-    """One operator's place in a signal."""
-
-    def __init__(self, signal: Signal, word: Array) -> None:
-        self.signal, self.word = signal, word
-
-
 class Reader:
     def __init__(self, visit: Visit, cursor: Cursor, tag: int = 0) -> None:
         """`tag`, 0 or 1, tells the lines of an operator's two readers apart."""
-        signal = self._signal = cursor.signal
-        self._code, self._tag = visit.code, tag
-        self.ring = visit.ring(signal.buffer, signal.reals)
-        self.index = visit.hold(cursor.word)
-        self._count = signal.count.lane(visit.lane)[0]
+        self._code, self._tag, self._reals = visit.code, tag, visit.store.reals
+        self.ring = visit.ring(cursor.signal.buffer, self._reals)
+        self.index = visit.hold(cursor.place)
+        self._count = visit.read(cursor.signal.written)
+        visit.need(self._count - self.index.value)
 
     def has_piece(self) -> Value:
         return self.index.value < self._count
@@ -140,7 +139,7 @@ class Reader:
     def piece(self) -> Line:
         ring, index = self.ring, self.index.value
         start = select(index == 0, 0, ring.cell(index - 1))
-        first, last = ring.real(index), ring.real(index, self._signal.reals - 1)
+        first, last = ring.real(index), ring.real(index, self._reals - 1)
         return Line(start, ring.cell(index), first, last, 2 * index + self._tag)
 
     def advance(self, where: Value | None = None) -> None:
@@ -157,9 +156,9 @@ class Writer:
     """Joins a piece to the one before where it can, unless that may have been read already."""
 
     def __init__(self, visit: Visit, signal: Signal) -> None:
-        self._code, self._is_linear = visit.code, signal.store.is_linear
-        self.ring = visit.ring(signal.buffer, signal.reals)
-        self.count, self.known = visit.hold(signal.count), visit.hold(signal.known)
+        self._code, self._is_linear = visit.code, visit.store.is_linear
+        self.ring = visit.ring(signal.buffer, visit.store.reals)
+        self.count, self.known = visit.hold(signal.written), visit.hold(signal.known)
         self._first, self._source = visit.local(math.nan), visit.local(LEVEL)
 
     def append(self, end: Value, *reals: Value) -> None:
