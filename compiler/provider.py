@@ -45,8 +45,8 @@ def ptx(requests: Sequence[Request]) -> str:
     return Module(codes[0], CUDA, *codes[1:]).assembly()
 
 
-def provide(request: Request) -> KernelImage:
-    target = host()
+def provide(request: Request, target: Target | None = None) -> KernelImage:
+    target = target or host()
     name = cache.key("kernel", request.fingerprint(), llvmlite.__version__, *target)
     if stored := cache.load(name):
         description, object_code = stored.split(b"\n", 1)

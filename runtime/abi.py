@@ -173,3 +173,4 @@ class KernelImage(NamedTuple):
 
     manifest: Manifest
     object_code: bytes
+    entry: str = ENTRY

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
+from rxnc.runtime.checkpoints import Checkpoints, Memo
 from rxnc.runtime.executor import Executor, Threads
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -19,6 +23,24 @@ class Control:
     is_interrupted: bool = False
     on_progress: Callable[[int, int | None], None] | None = None
     """Told often how many runs are done, and how many there will be at most, if that is known."""
+
+    checkpoints: Checkpoints | None = None
+
+    def attend(self, done: int, expected: int | None) -> None:
+        """Call it often in long work: it serves the progress bar, and Ctrl-C relies on it."""
+        if self.on_progress:
+            self.on_progress(done, expected)
+
+    def memo(self) -> Memo:
+        """Where the next part of the analysis keeps its progress, so that it can be resumed."""
+        return Memo(self.checkpoints, lambda: bool(self.stop_reason))
+
+    def map(self, function: Callable[[Any, Control], T], items: Sequence[Any]) -> list[T]:
+        """`function(item, control)` for each item, in parallel, each on one thread of some machine.
+
+        All must be picklable. For coarse work, such as a group of optimiser starts or of chains.
+        """
+        return self.executor.map(function, items, self)
 
     @property
     def stop_reason(self) -> str | None:

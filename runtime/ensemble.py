@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +38,14 @@ class Ensemble:
             self.count, paths = self.count + len(room), paths[len(room) :]
             if filled + len(room) == len(self._block):
                 self._sums, self._squares = self._totals(self._block)
+
+    def snapshot(self) -> list[Any]:
+        # Kept paths never change, so they need no copy.
+        return [self.count, self.first_paths, self._block.copy(), self._sums, self._squares]
+
+    def restore(self, snapshot: list[Any]) -> None:
+        self.count, kept, self._block[:], self._sums, self._squares = snapshot
+        self._kept[: len(kept)] = kept
 
     @property
     def _origin(self) -> Reals:

@@ -5,11 +5,15 @@ from __future__ import annotations
 import functools
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Protocol
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Protocol
 
 from rxnc.runtime.kernel import Job, Worker
+
+if TYPE_CHECKING:
+    from rxnc.runtime.control import Control
 
 # A kernel yields about this often, for Ctrl-C, time limits and progress.
 _SLICE_SECONDS = 0.02
@@ -22,6 +26,11 @@ class Executor(Protocol):
 
     def run(self, job: Job, should_stop: Callable[[], bool]) -> None:
         """Fills the job's batch, unless `should_stop`, which is asked often, says otherwise."""
+
+    def map(
+        self, function: Callable[[Any, Control], Any], items: Sequence[Any], control: Control
+    ) -> list[Any]:
+        """See `Control.map`."""
 
 
 def available_threads() -> int:
@@ -52,6 +61,21 @@ def _slice(job: Job, worker: Worker, seconds: float) -> bool:
 class Threads:
     def __init__(self, workers: int | None = None) -> None:
         self.workers = workers or available_threads()
+
+    def map(
+        self, function: Callable[[Any, Control], Any], items: Sequence[Any], control: Control
+    ) -> list[Any]:
+        executor = self if len(items) == 1 else Threads(1)
+        alone = replace(control, executor=executor, checkpoints=None, on_progress=None)
+        with ThreadPoolExecutor(self.workers) as pool:
+            futures = [pool.submit(function, item, alone) for item in items]
+            try:
+                while wait(futures, _SLICE_SECONDS).not_done:
+                    control.attend(sum(future.done() for future in futures), len(futures))
+                    alone.is_interrupted = control.is_interrupted
+            finally:
+                alone.is_interrupted = True
+        return [future.result() for future in futures]
 
     def run(self, job: Job, should_stop: Callable[[], bool]) -> None:
         worker = Worker(job)

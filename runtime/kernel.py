@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rxnc.runtime.abi import ENTRY, OUTCOME, VERSION, Call, KernelImage, Progress, Status
+from rxnc.runtime.abi import OUTCOME, VERSION, Call, KernelImage, Progress, Status
 from rxnc.runtime.loading import load_function
 
 Reals = NDArray[np.float64]
@@ -18,20 +20,40 @@ _NO_BYTES, _CURSOR = ctypes.c_char * 0, ctypes.c_int64 * 2
 
 
 class KernelProvider(Protocol):
-    def __call__(self, request: Any, /) -> KernelImage:
-        """The kernel for a request, which is the provider's own picklable description of it."""
+    def __call__(self, request: Any, target: Any = None, /) -> KernelImage:
+        """The kernel for a request, on this processor or on `target`. Both are picklable
+        descriptions that only providers understand."""
 
 
 class Kernel:
-    def __init__(self, image: KernelImage) -> None:
+    def __init__(
+        self, image: KernelImage, remake: Callable[[Any], KernelImage] | None = None
+    ) -> None:
+        """`remake` gives the same kernel for another processor."""
         self.image, self.manifest = image, image.manifest
-        self.advance = load_function(image.object_code, ENTRY, pointers=2)
+        self.advance = load_function(image.object_code, image.entry, pointers=2)
+        self._remake, self._images = remake, dict[Any, KernelImage]()
         # Learnt from earlier calls. Neither affects a result.
         self.capacity = 256
         self.seconds_per_block = 0.0
 
+    @staticmethod
+    def provided(provider: KernelProvider, request: Any) -> Kernel:
+        return Kernel(provider(request), partial(provider, request))
+
+    def image_for(self, target: Any) -> KernelImage:
+        if target not in self._images:
+            assert self._remake is not None, "this kernel cannot be made for other processors"
+            self._images[target] = self._remake(target)
+        return self._images[target]
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Kernel, (self.image,)
+        # Machine code must not travel to a processor that may lack its instructions.
+        return _remade, (self._remake,)
+
+
+def _remade(remake: Callable[[Any], KernelImage]) -> Kernel:
+    return Kernel(remake(None), remake)
 
 
 @dataclass
@@ -93,9 +115,13 @@ def address(array: NDArray[Any]) -> int:
 class Job:
     """A call for some runs of a task, with the memory that it reads and writes."""
 
-    def __init__(self, kernel: Kernel, task: Task, first: int, runs: int, grain: int) -> None:
+    def __init__(
+        self, kernel: Kernel, task: Task, first: int, runs: int, grain: int, capacity: int = 0
+    ) -> None:
         manifest = kernel.manifest
-        self.kernel, self.capacity = kernel, kernel.capacity
+        self.kernel, self.task, self.capacity = kernel, task, capacity or kernel.capacity
+        self.wanted = first + runs
+        """Runs before this one are sure to be asked for, so an executor may get on with them."""
         # The kernel trusts these shapes, so they are made right here.
         inputs, settings, times = self._arguments = [
             np.ascontiguousarray(x, np.float64) for x in (task.inputs, task.settings, task.times)

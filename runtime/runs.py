@@ -63,30 +63,32 @@ class Runs:
         self._lanes = self.manifest.lanes * control.executor.workers
         self._batch_runs = 64 * self._lanes
 
-    def take(self, count: int, multiple: int = 1) -> Iterator[Batch]:
-        """The next `count` runs, in batches of bounded memory. All but the last hold a multiple of
-        `multiple` runs, so that sums can be made in fixed blocks."""
+    def skip(self, runs: int, at_step_limit: int) -> None:
+        """Goes on as if the first runs had been taken, for an experiment that is resumed."""
+        self.taken, self._at_step_limit = runs, at_step_limit
+
+    def take(self, count: int) -> Iterator[Batch]:
+        """The next `count` runs, in batches of bounded memory."""
         goal = self.taken + count
         samples = max(1, self.task.times.size * self.manifest.recorded)
         while self.taken < goal and not self.stopped:
             fitting = max(_MAX_BATCH_SAMPLES // samples, self._lanes)
             size = min(self._batch_runs, _MAX_BATCH_RUNS, fitting)
-            size = max(size - size % multiple, multiple)
             began = time.monotonic()
-            batch = self._simulate(min(size, goal - self.taken))
+            batch = self._simulate(min(size, goal - self.taken), goal)
             if time.monotonic() - began < 1 and batch.size == size:
                 self._batch_runs = 8 * size
             self.taken += batch.size
             if batch.size:
                 yield batch
 
-    def _simulate(self, runs: int) -> Batch:
+    def _simulate(self, runs: int, goal: int) -> Batch:
         executor = self.control.executor
-        if self.control.on_progress:
-            self.control.on_progress(self.taken, self.expected)
+        self.control.attend(self.taken, self.expected)
         grain = min(max(runs // (16 * self._lanes), 1), _MAX_GRAIN)
         while True:
             job = Job(self.kernel, self.task, self.taken, runs, grain)
+            job.wanted = goal
             batch = job.batch
             executor.run(job, partial(self._should_stop, job))
             if not job.cursor[1] and not self.control.stop_reason:
@@ -126,9 +128,8 @@ class Runs:
 
     def _should_stop(self, job: Job) -> bool:
         claimed, troubled = job.cursor
-        if self.control.on_progress:
-            done = max(min(claimed, job.batch.size) - self._lanes, 0)
-            self.control.on_progress(self.taken + done, self.expected)
+        done = max(min(claimed, job.batch.size) - self._lanes, 0)
+        self.control.attend(self.taken + done, self.expected)
         if self.control.stop_reason:
             return True
         return bool(troubled) and self._last_useful(job.batch) is not None

@@ -62,9 +62,15 @@ def ensemble(runs: Runs, wanted: int, most_tries: int | None = None) -> Paths:
     statistics = Ensemble((times.size, runs.manifest.recorded), wanted)
     runs.expected = wanted if most_tries is None else None
     limit = wanted if most_tries is None else most_tries
-    tried = unfinished = events = 0
+    tried = unfinished = events = goal = 0
+    memo = runs.control.memo()
+    if memo.state:
+        tried, unfinished, events, goal, snapshot = memo.state
+        statistics.restore(snapshot)
+        runs.skip(tried, unfinished)
     while statistics.count < wanted and runs.taken < limit and not runs.stopped:
-        for batch in runs.take(min(max(wanted, runs.taken), limit - runs.taken)):
+        goal = goal if goal > tried else min(tried + max(wanted, tried), limit)
+        for batch in runs.take(goal - tried):
             # Runs that were only cut short say nothing; those before the first are a fair sample.
             cut = np.flatnonzero(batch.have(Status.RUNNING))
             batch = batch.head(cut[0]) if cut.size else batch
@@ -80,6 +86,8 @@ def ensemble(runs: Runs, wanted: int, most_tries: int | None = None) -> Paths:
             tried += batch.size
             unfinished += batch.size - batch.tally(Status.FINISHED)
             events += int(batch.outcomes["events"].sum())
+            if memo.is_due and not runs.stopped:
+                memo.keep([tried, unfinished, events, goal, statistics.snapshot()])
             if statistics.count == wanted:
                 break
     kept = statistics.first_paths

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rxnc.api import Model, compile, load, monitor
     from rxnc.execution import Interrupted
+    from rxnc.outputs import load_results
     from rxnc.runtime.abi import ExperimentError, InputError, RxnError
 
+_HOMES = {"Interrupted": "execution", "load_results": "outputs"}
 __all__ = [
     "ExperimentError",
     "InputError",
@@ -18,6 +20,7 @@ __all__ = [
     "RxnError",
     "compile",
     "load",
+    "load_results",
     "monitor",
 ]
 
@@ -31,5 +34,5 @@ def __getattr__(name: str) -> Any:
     # On demand, so that importing the runtime, as a worker does, loads no parser or compiler.
     if name not in __all__:
         raise AttributeError(f"module 'rxnc' has no attribute {name!r}")
-    home = "runtime.abi" if "Error" in name else "execution" if name == "Interrupted" else "api"
+    home = "runtime.abi" if "Error" in name else _HOMES.get(name, "api")
     return getattr(importlib.import_module(f"rxnc.{home}"), name)

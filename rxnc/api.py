@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +12,17 @@ from rxnc import references
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.experiment import Experiment, Program, Recorded
 from rxnc.compiler.ir.expr import Expr, symbol
+from rxnc.compiler.provider import provide
 from rxnc.compiler.syntax import reader
 from rxnc.execution import Located, draw_seed, execute
 from rxnc.given import Groups, from_python
 from rxnc.planning import Plan
+from rxnc.runtime.kernel import KernelProvider
 from rxnc.runtime.results import Result
 from rxnc.variants import Variants
 
 _REMEMBERED = 256
+LIBRARY_SUFFIXES = (".so", ".dylib")
 _HASHABLE = (int, float, str)
 _TABLE_KEYWORDS = {"monitor": "trace"} | dict.fromkeys(
     ("evaluate", "fit", "profile", "infer"), "data"
@@ -35,7 +38,12 @@ def _clause(word: str, items: Names | None) -> str:
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Reads a .rxn, SBML or BioNetGen .net file."""
+    """Reads a .rxn, SBML or BioNetGen .net file, a PEtab problem, or what `rxnc build` made."""
+    if Path(path).suffix.lower() in LIBRARY_SUFFIXES:
+        from rxnc.library import Library
+
+        library = Library(Path(path))
+        return Model(library.program(), library)
     return Model(reader.read_program(Path(path)))
 
 
@@ -57,15 +65,16 @@ def _no_model() -> Model:
 class Model:
     """A checked model. Kernels are compiled when a question first needs them, and then kept.
 
-    Each verb is a method whose keywords are the verb's options, `seed`, `threads` and `given`:
-    values for parameters and initial values, where arrays make a batch, row by row.
+    Each verb is a method whose keywords are the verb's options, `seed`, `threads`, `executor` (a
+    Dask client) and `given`: values for parameters and initial values, where arrays make a batch,
+    row by row.
     """
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, program: Program, provider: KernelProvider = provide) -> None:
+        self.program, self._provider = program, provider
         self.results: dict[str, Result] = {}
         """The latest result under each label, for `given best` and `across post`."""
-        self._variants = Variants(program.model)
+        self._variants = Variants(program.model, provider)
         self._parse = functools.lru_cache(_REMEMBERED)(self._parse_statement)
         self._remembered_plan = functools.lru_cache(_REMEMBERED, typed=True)(self._plan)
         self._expression = functools.lru_cache(None)(
@@ -73,7 +82,7 @@ class Model:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self.program,), {"results": self.results}
+        return Model, (self.program, self._provider), {"results": self.results}
 
     def __repr__(self) -> str:
         model = self.program.model
@@ -85,7 +94,9 @@ class Model:
     def extended(self, text: str, name: str = "<string>") -> Model:
         """This model with more declarations. The text's experiments, if any, replace its own."""
         program = reader.extend(self.program.model, text, name)
-        return Model(Program(program.model, program.experiments or self.program.experiments))
+        return Model(
+            Program(program.model, program.experiments or self.program.experiments), self._provider
+        )
 
     def run(
         self,
@@ -93,6 +104,7 @@ class Model:
         *,
         seed: int | None = None,
         threads: int | None = None,
+        executor: Any = None,
         given: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> Any:
@@ -106,12 +118,21 @@ class Model:
             or references.has_any(self._parse(statement)[1])
         ) and all(isinstance(x, _HASHABLE) or name == "record" for name, x in options.items())
         planner = self._remembered_plan if is_plain else self._plan
-        return self._execute(planner(statement, given or None, **options), seed, threads)
+        plan = planner(statement, given or None, **options)
+        return self._remember(execute(plan, seed, threads, executor))
 
-    def run_all(self, *, seed: int | None = None, threads: int | None = None) -> Iterator[Result]:
-        """Runs the file's own experiments, one by one."""
-        seed = draw_seed() if seed is None else seed
-        return (step(seed, threads) for step in self.steps(self.program.experiments))
+    def run_all(
+        self,
+        *,
+        seed: int | None = None,
+        threads: int | None = None,
+        executor: Any = None,
+        out: str | os.PathLike[str] | None = None,
+        resume: bool = False,
+    ) -> list[Result]:
+        """Runs the file's own experiments. `out` and `resume` are as on the command line."""
+        steps = self.steps(self.program.experiments, (), seed, out, resume)
+        return [step(threads, executor) for step in steps]
 
     def plans(self, experiments: Sequence[Experiment], defaults: Groups = ()) -> list[Plan[Any]]:
         """Plans that take no account of earlier results."""
@@ -122,22 +143,41 @@ class Model:
         return plans
 
     def steps(
-        self, experiments: Sequence[Experiment], defaults: Groups = ()
-    ) -> list[Callable[[int, int | None], Result]]:
-        """For each experiment, a function of the seed and the threads that runs it. All are checked
-        now, so that a fault in the last costs no wait for the first."""
-
-        def step(plan: Plan[Any], seed: int, threads: int | None) -> Result:
-            if references.has_any(plan.experiment):
-                with Located(plan.experiment.span):
-                    plan = Plan(self._variants, plan.experiment, defaults, earlier=self.results)
-            return self._execute(plan, seed, threads)
-
+        self,
+        experiments: Sequence[Experiment],
+        defaults: Groups,
+        seed: int | None,
+        out: str | os.PathLike[str] | None = None,
+        resume: bool = False,
+    ) -> list[Callable[[int | None, Any], Result]]:
+        """For each experiment, a function of the threads and the Dask client that runs it. All are
+        checked now, so that a fault in the last costs no wait for the first."""
         references.check_order(experiments, self.results)
-        return [functools.partial(step, plan) for plan in self.plans(experiments, defaults)]
+        plans, folder = self.plans(experiments, defaults), None
+        if out is not None:
+            from rxnc.outputs import Folder
 
-    def _execute(self, plan: Plan[Any], seed: int | None, threads: int | None) -> Result:
-        result = execute(plan, seed, threads)
+            folder = Folder(Path(out), self.program.model, experiments, defaults, seed, resume)
+            seed = folder.run["seed"]
+        elif resume:
+            raise error("--resume needs the folder of the results, in --out")
+        seed = draw_seed() if seed is None else seed
+
+        def step(plan: Plan[Any], threads: int | None, client: Any) -> Result:
+            experiment = plan.experiment
+            if folder and (stored := folder.finished(experiment)):
+                return self._remember(stored)
+            if references.has_any(experiment):
+                with Located(experiment.span):
+                    plan = Plan(self._variants, experiment, defaults, earlier=self.results)
+            result = execute(plan, seed, threads, client, folder and folder.checkpoints(experiment))
+            if folder:
+                folder.store(plan, result)
+            return self._remember(result)
+
+        return [functools.partial(step, plan) for plan in plans]
+
+    def _remember(self, result: Result) -> Result:
         if result.label is not None:
             self.results[result.label] = result
         return result
@@ -207,7 +247,9 @@ class Model:
         if len(program.experiments) != 1:
             raise error(f"`run` takes one experiment, and this text has {len(program.experiments)}")
         is_same = program.model is self.program.model
-        return self._variants if is_same else Variants(program.model), program.experiments[0]
+        return self._variants if is_same else Variants(
+            program.model, self._provider
+        ), program.experiments[0]
 
     def _plan(
         self, statement: str, given: Mapping[str, Any] | None, /, **options: Any

@@ -103,6 +103,11 @@ def _chosen(experiments: Sequence[Experiment], only: Sequence[str]) -> Sequence[
 @click.option("--threads", type=click.IntRange(1, 4096), help="By default one for each core.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
 @click.option("--strict", is_flag=True, help="Exit with status 3 if a check is not true.")
+@click.option(
+    "--out", type=click.Path(path_type=Path), metavar="DIR", help="Store the results here."
+)
+@click.option("--resume", is_flag=True, help="Continue what --out holds.")
+@click.option("--cluster", metavar="ADDRESS|local", help="Run on a Dask cluster.")
 def run(
     file: Path,
     statements: Sequence[str],
@@ -112,21 +117,28 @@ def run(
     threads: int | None,
     as_json: bool,
     strict: bool,
+    out: Path | None,
+    resume: bool,
+    cluster: str | None,
 ) -> None:
-    """Run the experiments of a .rxn, SBML or .net FILE.
+    """Run the experiments of a .rxn, SBML, .net, PEtab or built .so FILE.
 
     \b
     rxnc run enzyme.rxn -e "estimate P(F[0, 25] (P > 165))" --set kp=0.2
     """
-    from rxnc.execution import Interrupted, draw_seed
+    from rxnc.execution import Interrupted
 
-    model = _load(file, statements)
-    steps = model.steps(_chosen(model.program.experiments, only), _settings(model, assignments))
-    seed = draw_seed() if seed is None else seed
+    model, client = _load(file, statements), None
+    experiments, settings = _chosen(model.program.experiments, only), _settings(model, assignments)
+    if cluster is not None:
+        from rxnc.cluster import connect
+
+        client = click.get_current_context().with_resource(connect(cluster, threads))
+    steps = model.steps(experiments, settings, seed, out, resume)
     results, statuses = [], {0}
     for step in steps:
         try:
-            result = step(seed, threads)
+            result = step(threads, client)
         except Interrupted as stop:
             result = stop.result
             statuses.add(INTERRUPTED)
@@ -173,6 +185,28 @@ def show(file: Path, statements: Sequence[str], view: str | None) -> None:
     from rxnc.show import VIEWS
 
     click.echo(VIEWS[view or "model"](_load(file, statements)))
+
+
+@main.command()
+@_FILE
+@_STATEMENTS
+@click.option(
+    "-o",
+    "output",
+    required=True,
+    type=click.Path(path_type=Path, dir_okay=False),
+    help="The library.",
+)
+@click.option("--cpu", metavar="NAME", help="One processor level; by default all of them.")
+def build(file: Path, statements: Sequence[str], output: Path, cpu: str | None) -> None:
+    """Compile FILE's experiments to a shared library, with a C header beside it.
+
+    \b
+    rxnc build enzyme.rxn -o enzyme.so
+    """
+    from rxnc.building import build
+
+    click.echo(build(_load(file, statements).program, output, cpu))
 
 
 @main.command()

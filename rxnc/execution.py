@@ -11,6 +11,7 @@ from rxnc.compiler.diagnostics import Diagnostic, SourceError, Span, error
 from rxnc.options import SEED, whole
 from rxnc.planning import Plan
 from rxnc.runtime.abi import ExperimentError, InputError
+from rxnc.runtime.checkpoints import Checkpoints
 from rxnc.runtime.control import Control
 from rxnc.runtime.executor import Threads
 from rxnc.runtime.results import Result
@@ -55,18 +56,29 @@ class Located:
             raise ExperimentError(str(Diagnostic(str(fault), span))) from None
 
 
-def execute(plan: Plan[Any], seed: int | None = None, threads: int | None = None) -> Result:
-    """A seed in the statement overrides `seed`."""
+def execute(
+    plan: Plan[Any],
+    seed: int | None = None,
+    threads: int | None = None,
+    client: Any = None,
+    checkpoints: Checkpoints | None = None,
+) -> Result:
+    """A seed in the statement overrides `seed`. With a Dask `client`, `threads` is ignored."""
     for name, value, kind in (("seed", seed, SEED), ("threads", threads, _THREADS)):
         if value is not None and kind.convert(value) is None:
             raise error(f"`{name}` must be {kind.description}, not {value!r}")
     seed = seed if plan.options.seed is None else plan.options.seed
     control = Control(draw_seed() if seed is None else int(seed), Threads(threads and int(threads)))
+    control.checkpoints = checkpoints
     experiment, began = plan.experiment, time.monotonic()
     with Located(experiment.span):
         manifests = [plan.variant.kernel(query)[0].manifest for query in plan.queries]
         if plan.options.time_limit:
             control.deadline = time.monotonic() + plan.options.time_limit
+        if client is not None:
+            from rxnc.cluster import Cluster
+
+            control.executor = Cluster(client, control.deadline)
         with Attendant(control, experiment.label or experiment.verb):
             result: Result = plan.verb.run(plan, control)
 
@@ -85,5 +97,7 @@ def execute(plan: Plan[Any], seed: int | None = None, threads: int | None = None
             "with the option `max_steps`"
         )
     if control.is_interrupted:
+        if checkpoints:
+            checkpoints.save()
         raise Interrupted(result)
     return result

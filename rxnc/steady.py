@@ -194,8 +194,8 @@ class _SettledRuns(Runs):
         self._faults[list(failures)] = len(faults) + np.arange(len(failures))
         self.manifest = replace(self.manifest, faults=(*faults, *map(Fault, failures.values())))
 
-    def take(self, count: int, multiple: int = 1) -> Iterator[Batch]:
-        for batch in super().take(count, multiple):
+    def take(self, count: int) -> Iterator[Batch]:
+        for batch in super().take(count):
             faults = self._faults[(batch.first + np.arange(batch.size)) // self.task.runs_per_row]
             failed = faults >= 0
             batch.outcomes["status"][failed] = Status.FAILED

@@ -93,7 +93,7 @@ class Variant:
         request, numbers = self.request(query)
         fingerprint = request.fingerprint()
         if fingerprint not in self._by_fingerprint:
-            self._by_fingerprint[fingerprint] = Kernel(self._provider(request))
+            self._by_fingerprint[fingerprint] = Kernel.provided(self._provider, request)
         return self._by_fingerprint[fingerprint], numbers
 
 

@@ -45,11 +45,21 @@ class Samples:
         self.stopped: str | None = None
 
     def read_to(self, count: int) -> None:
+        memo, ensembles = self.runs.control.memo(), [self.values, *self.given_verdict.values()]
+        if memo.state:
+            self.tried, self.unfinished, self.events, self.not_finite, never, kept = memo.state
+            self.never = list(never)
+            self.runs.skip(self.tried, self.unfinished)
+            for ensemble, snapshot in zip(ensembles, kept, strict=True):
+                ensemble.restore(snapshot)
         for batch in self.runs.take(count - self.runs.taken):
             if self.runs.stopped:
                 cut = np.flatnonzero(batch.have(Status.RUNNING))
                 self.cut_short, batch = cut.size, batch.head(cut[0]) if cut.size else batch
             self._add(batch)
+            if not self.runs.stopped and memo.is_due:
+                counts = [self.tried, self.unfinished, self.events, self.not_finite, self.never[:]]
+                memo.keep([*counts, [ensemble.snapshot() for ensemble in ensembles]])
         if self.tried < count or self.runs.stopped == "step limit":
             self.stopped = self.runs.stopped
 

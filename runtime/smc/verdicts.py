@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rxnc.runtime.checkpoints import Memo
 from rxnc.runtime.kernel import Batch
 from rxnc.runtime.runs import Runs
 
@@ -127,18 +128,23 @@ class Verdicts:
 
     def read_to(self, count: int) -> bool:
         """Whether that many runs came in whole, before anything stopped them."""
+        memo = self._resumed()
         for batch in self.runs.take(count - self.runs.taken):
             self.tally = Chunk.of(batch).added_to(self.tally)
+            if not self.runs.stopped:
+                memo.keep(self.tally)
         return self.tally.runs == count and not (self.runs.stopped and self.tally.unfinished)
 
     def read_until(
         self, rule: Rule, most: int, is_hopeless: Callable[[Tally], bool] = lambda _: False
     ) -> bool:
         """Whether the rule fired within `most` runs. Reading stops at the run where it did."""
+        memo = self._resumed()
         while True:
             if not len(self._unread.true):
                 if self.tally.runs >= most or self.runs.stopped or is_hopeless(self.tally):
                     return False
+                memo.keep(self.tally)
                 self._unread = self._next_chunk(most)
             unread = self._unread
             needed = first_firing(rule, self.tally, unread)
@@ -146,6 +152,13 @@ class Verdicts:
             self._unread = unread.part(needed) if needed else _NO_RUNS
             if needed:
                 return True
+
+    def _resumed(self) -> Memo:
+        memo = self.runs.control.memo()
+        if memo.state:
+            self.tally, self._unread = Tally(*memo.state), _NO_RUNS
+            self.runs.skip(self.tally.runs, self.tally.unfinished)
+        return memo
 
     def _next_chunk(self, most: int) -> Chunk:
         """Chunks have fixed ends and are simulated whole, so whether a run that fails is reached
