@@ -83,6 +83,13 @@ def test_a_bouncing_ball_and_its_end():
         path(ball, 4)
 
 
+def test_a_chain_of_halving_gaps_goes_on_only_if_it_ends_by_itself():
+    result = path("var a = 0, b = 1\na' = 1\nb' = -1\nwhen a > b: a = 0", 2)
+    assert (result["a"][-1], result["b"][-1]) == pytest.approx((1, -1))
+    with pytest.raises(rxnc.RxnError, match=r"fires ever faster at time 2\b"):
+        path("var x = 0, gap = 1\nx' = 1\nwhen x > gap: x = 0, gap = gap / 2", 3)
+
+
 def test_an_event_changes_a_propensity():
     model = rxnc.compile("species X = 0\nvar k = 0\n-> X @ k\nat 1: k = 5\nwhen time > 2: k = 1")
     one, many = (model.simulate(3, points=2, runs=4000, seed=1, lanes=n) for n in (1, 8))

@@ -54,5 +54,5 @@ def test_lanes_switch_apart():
 
 @pytest.mark.parametrize("start", [0, 1])
 def test_sliding_is_reported(start):
-    with pytest.raises(rxnc.RxnError, match="equation of `x` switches back and forth"):
+    with pytest.raises(rxnc.RxnError, match="equation of `x` switches without end"):
         final(f"var x = {start}\nx' = if x > 0 then -1 else 1", 5)

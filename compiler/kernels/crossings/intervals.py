@@ -75,7 +75,8 @@ def power(
 ) -> Interval:
     passes_zero = (base.lo < 0) & (base.hi >= 0)
     is_wild = (passes_zero & (exponent.lo < 0)) | ((base.lo < 0) & (exponent.lo != exponent.hi))
-    return corners(function, base, exponent).including(0.0, passes_zero).unknown_where(is_wild)
+    result = corners(function, base, exponent).including(0.0, passes_zero & (exponent.lo > 0))
+    return result.unknown_where(is_wild)
 
 
 def _at_ends(op: str, x: Interval) -> list[Value]:

@@ -97,7 +97,9 @@ class Events:
         self._next_time.set(self._timers.advance(lanes), lanes)
         for i, action in self._events.items():
             if i in truths:
-                rises = lanes & truths[i] & ~self._was_true[i][0]
+                changes = lanes & (truths[i] ^ self._was_true[i][0])
+                rises = changes & truths[i]
+                self._zeno.see_release(i, changes & ~rises)
                 self._was_true[i].set(0, truths[i], lanes)
                 if not action.event.is_persistent:
                     agenda.cancel(i, lanes & ~truths[i])

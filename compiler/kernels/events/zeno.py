@@ -11,16 +11,17 @@ from rxnc.compiler.kernels.run import Run
 
 # A gap is short if it is this share of the time or, near time 0, that share of the step it cut.
 _SHORT, _SLIVER = 2.0**-30, 2.0**-40
-# Soon after a few short gaps, rounding loses the next trigger: a bouncing ball falls through the
-# floor. A switch cannot be lost, so it may flicker for a while.
-_EVENT_PATIENCE, _SWITCH_PATIENCE = 3, 200
+_PATIENCE = 600
+# A chain may end by itself, once assignments no longer release the trigger. If the flow releases
+# it, rounding soon loses it and a bouncing ball falls through the floor. Such gaps count this much.
+_WEIGHT_IF_FLOW_RELEASES = 200
 _EVENT = (
     "`{culprit}` fires ever faster at time {time}, so that time cannot go on; "
     "add a condition that ends the chain, such as a least size for the jump"
 )
 _SWITCH = (
-    "{culprit} switches back and forth without end at time {time}, since each side drives the "
-    "state to the other; use a steep but continuous function, or two `when` events with a gap"
+    "{culprit} switches without end at time {time}; if each side drives the state to the other, "
+    "use a steep but continuous function, or two `when` events with a gap between their thresholds"
 )
 
 
@@ -33,13 +34,19 @@ class ZenoWatch:
             run.array(len(self._actions)),
             run.array(len(self._actions), INT),
         )
+        self._released = run.array(len(self._actions))
         self._culprit, self._is_switch = run.array(1, INT), run.array(1, MASK)
 
     def start(self, lanes: Value) -> None:
         self._culprit.set(0, -1, lanes)
         with self._run.code.range(len(self._actions)) as i:
             self._last.set(i, -math.inf, lanes)
+            self._released.set(i, -math.inf, lanes)
             self._streaks.set(i, 0, lanes)
+
+    def see_release(self, index: int, lanes: Value) -> None:
+        """A trigger has turned false."""
+        self._released.set(index, self._run.time.value, lanes)
 
     def see_action(self, index: int, lanes: Value) -> None:
         code, is_switch = self._run.code, isinstance(self._actions[index].event, Switch)
@@ -49,10 +56,11 @@ class ZenoWatch:
         gap = now - self._last[index]
         short = maximum(now * _SHORT, self._crossed[1] * _SLIVER) if is_switch else now * _SHORT
         is_short = (self._crossed[0] == now) & (gap < short)
-        streak = select(is_short, self._streaks[index] + 1, 0)
+        weight = select(self._released[index] > self._last[index], _WEIGHT_IF_FLOW_RELEASES, 1)
+        streak = select(is_short, self._streaks[index] + weight, 0)
         self._streaks.set(index, streak, lanes & (gap > 0))
         self._last.set(index, now, lanes)
-        is_endless = self._streaks[index] >= (_SWITCH_PATIENCE if is_switch else _EVENT_PATIENCE)
+        is_endless = self._streaks[index] >= _PATIENCE
         self._culprit.set(0, index, is_endless)
         self._is_switch.set(0, is_switch, is_endless)
 
