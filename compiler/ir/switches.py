@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from rxnc.compiler.ir.calculus import directional
 from rxnc.compiler.ir.expr import (
     INFINITY,
     ONE,
@@ -26,6 +27,8 @@ from rxnc.compiler.ir.operators import COMPARISONS
 from rxnc.compiler.ir.system import Action, Component, System
 
 _PARTIAL = ("div", "sqrt", "ln", "log2", "log10", "asin", "acos", "acosh", "atanh")
+_CENTRED = ("pow", "exp", "tanh", "erf", "atan", "cosh")
+_AFFINE = {"time", "add", "sub", "neg", "mul", "div"}
 _HUGE = 1e300
 _CORNERS = ("abs", "min", "max")
 _SWITCHING = frozenset([*COMPARISONS, "floor", "ceil", *_CORNERS])
@@ -34,7 +37,7 @@ _SWITCHING = frozenset([*COMPARISONS, "floor", "ceil", *_CORNERS])
 @dataclass(frozen=True)
 class Switch(Event):
     """Keeps its one component equal to what it assigns. That can change only at a jump, or where
-    a comparison in `condition` does."""
+    a comparison in `condition` does. One that assigns nothing only makes steps end there."""
 
 
 def hold_switches(system: System) -> System:
@@ -78,10 +81,12 @@ class _Holder:
         self._initial[TIME] = ZERO
         self._rewritten: dict[Expr, Expr] = {}
         self._held: dict[Expr, Expr] = {}
+        self._centres: set[Expr] = set()
         self._place = ""
 
     def held(self, expr: Expr, place: str) -> Expr:
-        if all(node.op not in _SWITCHING for node in postorder([expr], lambda x: bool(x.varies))):
+        nodes = postorder([expr], lambda node: bool(node.varies))
+        if "time" not in expr.varies and all(node.op not in _SWITCHING for node in nodes):
             return expr
         self._place, live = place, spread_delays(expr)
         held = fold(live, self._rewrite, self._rewritten)
@@ -110,6 +115,8 @@ class _Holder:
 
     def _rewrite(self, node: Expr, args: list[Expr]) -> Expr:
         rebuilt = node.with_args(args)
+        if node.op in _CENTRED or (node.op == "mul" and args[0] is args[1]):
+            self._stop_at_zero(args[0])
         if node.op not in _SWITCHING or "noise" in node.varies or not self._motion(rebuilt):
             return rebuilt
         if node.op in _CORNERS:
@@ -119,6 +126,17 @@ class _Holder:
             # Smooth sides are equal only for an instant, which adds nothing to an integral.
             return rebuilt
         return self._hold(rebuilt)
+
+    def _stop_at_zero(self, operand: Expr) -> None:
+        """A smooth pulse such as `exp(-(time - 5)^2)`, or each edge of one made with `tanh`, is
+        centred where a shifted time is 0. A step that ends there cannot overlook it."""
+        if self._motion(operand) != {"time"} or operand in self._centres:
+            return
+        ops = {node.op for node in postorder([operand]) if "time" in node.varies}
+        is_shifted = bool(ops & {"add", "sub"}) and ops <= _AFFINE
+        if is_shifted and "time" not in directional(operand, {TIME: ONE}).varies:
+            self._centres.add(operand)
+            self.actions.append(Action(self._place, Switch((), make("ge", operand, 0)), ()))
 
     def _without_corner(self, node: Expr) -> Expr:
         a, b = (node.args[0], -node.args[0]) if node.op == "abs" else node.args

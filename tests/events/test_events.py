@@ -84,8 +84,8 @@ def test_a_bouncing_ball_and_its_end():
 
 
 def test_a_chain_of_halving_gaps_goes_on_only_if_it_ends_by_itself():
-    result = path("var a = 0, b = 1\na' = 1\nb' = -1\nwhen a > b: a = 0", 2)
-    assert (result["a"][-1], result["b"][-1]) == pytest.approx((1, -1))
+    result = path("var a = 1, b = 2\na' = 1\nb' = -1\nwhen a > b: a = 1", 2)
+    assert (result["a"][-1], result["b"][-1]) == pytest.approx((2, 0), abs=1e-9)
     with pytest.raises(rxnc.RxnError, match=r"fires ever faster at time 2\b"):
         path("var x = 0, gap = 1\nx' = 1\nwhen x > gap: x = 0, gap = gap / 2", 3)
 

@@ -21,6 +21,8 @@ def final(text, until, **options):
         ("1 + floor(x)", 1 + 1 / 2 + 1 / 3 + 1 / 8, 3.5),
         ("sqrt(max(0, 1 - time))", 2, 2 / 3),
         ("max(floor(log2(time)), 0)", 5, 4),
+        ("exp(-(time - 500)^2 / 1e-4)", 1000, 0.01 * math.sqrt(math.pi)),
+        ("tanh(1000 * (mod(time, 24) - 8)) - tanh(1000 * (mod(time, 24) - 8.1))", 240, 2),
         ("if x < 1 then 1 else 0", 10, 1),
         ("if time < 1 then sqrt(1 - time) else 0", 2, 2 / 3),
     ],

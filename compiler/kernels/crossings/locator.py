@@ -102,7 +102,8 @@ def pieces(segment: Segment, conditions: Sequence[Expr]) -> Iterator[tuple[Segme
     suspects = _suspects(segment, watched)
     changes = [code.variable(select(suspect, segment.start, math.inf)) for suspect in suspects]
     passings = [code.variable(False) for _ in watched]
-    cursor, left, flickers = map(code.variable, (segment.start, segment.live, 0))
+    cursor, left = code.variable(segment.start), code.variable(segment.live)
+    flickers = code.variable(0)
     with code.loop() as loop:
         start, lanes, end, is_tied = cursor.value, left.value, segment.end, {}
         for atom, change, passes in zip(watched, changes, passings, strict=True):

@@ -50,9 +50,12 @@ class Events:
         return self._next_time.value
 
     def start(self, lanes: Value) -> None:
-        parts = (self._read, self._timers, self._agenda) if self._events else ()
-        for part in (self._watch, self._zeno, *parts):
-            part.start(lanes)
+        self._watch.start(lanes)
+        self._zeno.start(lanes)
+        if self._events:
+            self._read.start(lanes)
+            self._timers.start(lanes)
+            self._agenda.start(lanes)
         self._next_time.set(0.0, lanes)
         for i, was_true in self._was_true.items():
             was_true.set(0, not self._events[i].event.fires_at_start, lanes)
@@ -151,6 +154,8 @@ class Events:
         run, state = self._run, self._run.engine.state
         changed = self._code.variable(False)
         for i, action in self._switches.items():
+            if not action.assignments:
+                continue
             ((index, expr),) = action.assignments
             value = run.now()(expr)
             flips = lanes & (value != state[index]) & ~(value.is_nan() & state[index].is_nan())

@@ -34,6 +34,7 @@ class Watch:
                 self._alarms[atom] = run.array(1)
         equalities = (x for x in (*self._truths, *self._alarms) if x.op in EQUALITIES)
         self._tie_times = {atom: run.array(1) for atom in equalities}
+        self._least_step = run.array(1)
         self.crossed = run.array(2)
         """The time of the last change that was located, and the length of the step it cut."""
 
@@ -47,13 +48,19 @@ class Watch:
         if segment.is_constant(*self._truths):
             return segment
         time, ties = first_change(segment, list(self._truths))
-        is_cut = time <= segment.end
+        is_cut, end = time <= segment.end, self._run.code.variable(segment.end)
         with self._run.code.when(is_cut, rare=True):
+            # An engine may round a state back across its threshold. If cut after cut is in vain,
+            # each must go further than the last.
+            least = select(self.crossed[0] == segment.start, self._least_step[0], 0.0)
+            time = minimum(maximum(segment.start + least, time), segment.end)
+            self._least_step.set(0, maximum(least * 4.0, time * 2.0**-52), is_cut)
+            end.set(time)
             self.crossed.set(0, time, is_cut)
             self.crossed.set(1, segment.end - segment.start if segment.degree else 0.0, is_cut)
             for atom, is_tied in ties.items():
                 self._tie_times[atom].set(0, time, is_tied)
-        return replace(segment, end=minimum(time, segment.end))
+        return replace(segment, end=end.value)
 
     def has_changed(self) -> Value:
         """Whether a comparison that is no clock differs from when `settle` last saw it."""
@@ -67,6 +74,7 @@ class Watch:
     def ring(self, lanes: Value) -> None:
         """Begins an instant at which something may be due."""
         now = self._run.time.value
+        self._least_step.set(0, 0.0, lanes)
         for alarm in self._alarms.values():
             rings = lanes & (alarm[0] <= now)
             self.crossed.set(0, now, rings)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from rxnc.compiler.codegen.lanes import INT, MASK, Value, maximum, minimum, select
+from rxnc.compiler.codegen.lanes import INT, MASK, Operand, Value, maximum, minimum, select
 from rxnc.compiler.ir.expr import Expr, make, state
 from rxnc.compiler.ir.lags import past_time
 from rxnc.compiler.kernels.contracts import Segment
@@ -90,7 +90,7 @@ class Window:
         if not self.lag.varies:
             return segment
         free = len(self._run.system.components)
-        edges = {free: [self._lo[0]], free + 1: [self._hi[0]]}
+        edges: dict[Operand, list[Value]] = {free: [self._lo[0]], free + 1: [self._hi[0]]}
         with_edges = replace(
             segment, coefficients=lambda i: edges[i] if i in edges else segment.coefficients(i)
         )
