@@ -9,10 +9,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from typing import TypeVar
 
 import numpy as np
 
-from rxnc.compiler.codegen.lanes import REAL, Operand, Value
+from rxnc.compiler.codegen.lanes import REAL, Value
 from rxnc.compiler.codegen.wide import CACHE_LINE, Row, RowVariable, padded, reload
 from rxnc.compiler.ir.expr import ZERO
 from rxnc.compiler.ir.system import System
@@ -22,6 +23,7 @@ from rxnc.compiler.kernels.point import Point
 from rxnc.compiler.kernels.run import Run
 from rxnc.compiler.kernels.state import State
 
+Index = TypeVar("Index", int, Value)
 _MIN_CHANNELS, _MAX_CHANNELS, _MAX_COMPONENTS, _MAX_ORDER = 7, 64, 64, 4
 _COLUMNS = 8
 # As a share of the total, this is 50 times what the two orders of adding can differ by.
@@ -85,7 +87,7 @@ class RowDirectMethod(DirectMethod):
         )
         self._held = list(map(RowVariable, self._gather()))
 
-    def _cell(self, channel: Operand) -> Operand:
+    def _cell(self, channel: Index) -> Index:
         return channel % len(self._grid) * _COLUMNS + channel // len(self._grid)
 
     def _gather(self) -> Iterator[Row]:

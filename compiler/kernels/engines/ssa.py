@@ -32,7 +32,8 @@ def choose(request: Request, vector_lanes: int) -> Choice:
     if not request.is_lone:
         # A short step is a chain of dependent instructions, and a second register fills its gaps.
         is_short = len(system.channels) <= 4 or vector_lanes < 8
-        return Choice(engine, 2 * vector_lanes if is_short else vector_lanes)
+        # Queues are worked lane by lane, so more of them would only take more memory.
+        return Choice(engine, 2 * vector_lanes if is_short and not has_delays else vector_lanes)
     if suits_rows(system) and vector_lanes >= 4 and request.choice("lanes") is None:
         return Choice(RowDirectMethod, 1)
     # With one lane, masks would become branches that cannot be predicted.
