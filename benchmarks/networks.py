@@ -32,7 +32,7 @@ PUBLISHED = {
 SIZES = (20, 50, 200, 1000)
 RUNS = 48
 # These two look at every reaction in every step, and fall far behind bngsim on larger networks.
-MAX_REACTIONS = {"rebop": 200, "libRoadRunner": 20}
+MAX_REACTIONS = {"rebop": 50, "libRoadRunner": 20}
 
 COLD_START = """
 import sys, time, rxnc
