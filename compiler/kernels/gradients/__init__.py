@@ -1,0 +1,1 @@
+"""Exact derivatives of the steps that the ODE solver takes, forwards and backwards."""

@@ -1,0 +1,151 @@
+"""Products with the first and second derivatives of a field, as subroutines.
+
+A *tangent* has an entry for each component, of which those that move come first, then one for
+each input that follows the free values, and last one for the time of the current jump. An
+*adjoint* has the same shape.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from rxnc.compiler.codegen.lanes import Operand, Value
+from rxnc.compiler.codegen.memory import Array
+from rxnc.compiler.ir.expr import TIME, Expr, state
+from rxnc.compiler.ir.switches import Switch
+from rxnc.compiler.kernels.gradients.chain import Chain
+from rxnc.compiler.kernels.ode.field import Field
+from rxnc.compiler.kernels.ode.structure import under_roots
+from rxnc.compiler.kernels.point import Point
+
+
+class Linearisation:
+    def __init__(self, field: Field) -> None:
+        self.field, self.run, self.code = field, field.run, field.run.code
+        system = field.run.system
+        self.moving, self.components = field.size, len(system.components)
+        assert field.components == list(range(self.moving))
+        self._active: int = field.run.request.choice("active")
+        self.width = self.components + self._active + 1
+        switches = (x for x in system.actions if isinstance(x.event, Switch))
+        self._held = {index for action in switches for index, _ in action.assignments}
+        self._guarded = under_roots(field.slopes)
+        self._first = Chain(field.slopes, self.is_leaf)
+
+    def is_leaf(self, node: Expr) -> bool:
+        if node.op == "state":
+            return node.value < self.components and node.value not in self._held
+        return node.op == "input" and node.value < self._active
+
+    def place(self, leaf: Expr) -> int:
+        """Its entry in a tangent."""
+        if leaf is TIME:
+            return self.width - 1
+        return int(leaf.value if leaf.op == "state" else self.components + leaf.value)
+
+    def along(self, roots: list[Expr]) -> list[Expr]:
+        """Their rates of change along the motion that `point` is given."""
+
+        def moves(node: Expr) -> bool:
+            return node is TIME or (node.op == "state" and node.value < self.moving)
+
+        return Chain(roots, moves).rates(
+            lambda leaf: state(self.components + (self.moving if leaf is TIME else leaf.value))
+        )
+
+    def point(
+        self, time: Value, y: Array, motion: Array | None = None, elapsed: Value | None = None
+    ) -> Point:
+        def component(index: Operand) -> Value:
+            assert isinstance(index, int)
+            if index >= self.components:
+                assert motion is not None
+                assert elapsed is not None
+                index -= self.components
+                return motion[index] if index < self.moving else elapsed
+            if index >= self.moving:
+                return self.run.engine.state[index]
+            is_guarded = index in self._guarded
+            return self.field.tolerance.not_below_zero(index, y[index]) if is_guarded else y[index]
+
+        return Point(self.run, time, component)
+
+    @cached_property
+    def _second(self) -> Chain:
+        return Chain(self.along(self.field.slopes), self.is_leaf)
+
+    def push(self, time: Value, y: Array, moving: Array, tangent: Array, out: Array) -> None:
+        """The change of the slopes, for a tangent whose first entries are `moving`."""
+        self.code.call(self._push, time, y, moving, tangent, out, inline=False)
+
+    def _push(self, time: Value, y: Array, moving: Array, tangent: Array, out: Array) -> None:
+        def of_leaf(leaf: Expr) -> Value:
+            return (moving if self.place(leaf) < self.moving else tangent)[self.place(leaf)]
+
+        unwritten = set(range(self.moving))
+        for i, rate in self._first.push(self.point(time, y), of_leaf):
+            out[i] = rate
+            unwritten.remove(i)
+        for i in sorted(unwritten):
+            out[i] = 0.0
+
+    def pull(
+        self, time: Value, y: Array, weights: Array, moving: Array, adjoint: Array, lanes: Value
+    ) -> None:
+        """The transpose of `push`. It writes `moving`, and adds to the rest of `adjoint`."""
+        self.code.call(self._pull, time, y, weights, moving, adjoint, lanes, inline=False)
+
+    def _pull(
+        self, time: Value, y: Array, weights: Array, moving: Array, adjoint: Array, lanes: Value
+    ) -> None:
+        unwritten = set(range(self.moving))
+        for leaf, weight in self._first.pull(self.point(time, y), weights.__getitem__):
+            place = self.place(leaf)
+            if place < self.moving:
+                moving[place] = weight
+                unwritten.remove(place)
+            else:
+                adjoint.set(place, adjoint[place] + weight, lanes)
+        for i in sorted(unwritten):
+            moving[i] = 0.0
+
+    def push_bend(
+        self, time: Value, y: Array, motion: Array, elapsed: Value, tangent: Array, out: Array
+    ) -> None:
+        """Adds the change of J `motion` + df/dt `elapsed` along a tangent."""
+        self.code.call(self._push_bend, time, y, motion, elapsed, tangent, out, inline=False)
+
+    def _push_bend(
+        self, time: Value, y: Array, motion: Array, elapsed: Value, tangent: Array, out: Array
+    ) -> None:
+        point = self.point(time, y, motion, elapsed)
+        for i, rate in self._second.push(point, lambda leaf: tangent[self.place(leaf)]):
+            out[i] += rate
+
+    def pull_bend(
+        self,
+        time: Value,
+        y: Array,
+        motion: Array,
+        elapsed: Value,
+        weights: Array,
+        adjoint: Array,
+        lanes: Value,
+    ) -> None:
+        """Adds the transpose of `push_bend` to `adjoint`."""
+        arguments = time, y, motion, elapsed, weights, adjoint, lanes
+        self.code.call(self._pull_bend, *arguments, inline=False)
+
+    def _pull_bend(
+        self,
+        time: Value,
+        y: Array,
+        motion: Array,
+        elapsed: Value,
+        weights: Array,
+        adjoint: Array,
+        lanes: Value,
+    ) -> None:
+        point = self.point(time, y, motion, elapsed)
+        for leaf, weight in self._second.pull(point, weights.__getitem__):
+            adjoint.set(self.place(leaf), adjoint[self.place(leaf)] + weight, lanes)

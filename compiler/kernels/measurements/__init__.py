@@ -1,0 +1,1 @@
+"""Likelihoods: a kernel that solves the equations, and the script that says what for."""

@@ -1,0 +1,112 @@
+"""A system with all its constant formulas taken out, which leaves what a kernel must solve."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from rxnc.compiler.diagnostics import error
+from rxnc.compiler.ir.expr import (
+    INFINITY,
+    ONE,
+    TIME,
+    ZERO,
+    Expr,
+    as_condition,
+    as_number,
+    constant,
+    find,
+    fold,
+    make,
+    postorder,
+    state,
+    substitute,
+)
+from rxnc.compiler.ir.switches import hold_switches
+from rxnc.compiler.ir.system import Action, Component, System
+from rxnc.compiler.kernels.ode.structure import gather_constants
+
+CLOCK_RATE, CLOCK_ORIGIN = make("input", value=-1), make("input", value=-2)
+"""The model's time is the kernel's times the first, plus the second."""
+_EVENT_FORMULAS = ("condition", "start", "period", "delay", "priority")
+
+
+def _refuse_chance(system: System) -> None:
+    exprs = system.expressions()
+    for op, what in (("noise", "noise in an equation"), ("draw", "an event that draws a value")):
+        if find(op, *exprs):
+            raise error(f"the likelihood of the ODE cannot honour {what}")
+    for channel in system.channels:
+        if channel.delay is not None:
+            raise error(f"the likelihood of the ODE cannot honour the delay of `{channel.name}`")
+
+
+def _map_action(action: Action, change: Callable[[Expr], Expr]) -> Action:
+    formulas = {name: getattr(action.event, name) for name in _EVENT_FORMULAS}
+    event = replace(action.event, **{name: x and change(x) for name, x in formulas.items()})
+    return Action(action.name, event, tuple((i, change(x)) for i, x in action.assignments))
+
+
+def _on_own_clock(action: Action) -> Action:
+    if action.event.start is None:
+        return action
+    start = make("select", CLOCK_RATE, action.event.start - CLOCK_ORIGIN, INFINITY)
+    return action._replace(event=replace(action.event, start=start))
+
+
+class Dynamics:
+    """`components` are the system's own and then its held switches; `order` puts those that move
+    first. `constants` are the formulas that the equations and events need worked out."""
+
+    def __init__(self, system: System, has_own_clock: bool) -> None:
+        _refuse_chance(system)
+        held = hold_switches(system)
+        self._system, self.components = system, held.components
+        clock = {TIME: TIME * CLOCK_RATE + CLOCK_ORIGIN} if has_own_clock else {}
+        self._slopes = gather_constants(substitute(x, clock) for x in held.drift())
+        self._actions = [_map_action(a, lambda x: substitute(x, clock)) for a in held.actions]
+        if has_own_clock:
+            self._actions = list(map(_on_own_clock, self._actions))
+        self.order = sorted(range(len(self._slopes)), key=lambda i: self._slopes[i] is ZERO)
+        self.places = np.argsort(self.order)
+        self.changing = {i for i, slope in enumerate(self._slopes) if slope is not ZERO}
+        self.changing |= {i for action in held.actions for i, _ in action.assignments}
+
+        roots = list(self._slopes)
+        for _, event, assignments in self._actions:
+            roots += filter(None, (getattr(event, name) for name in _EVENT_FORMULAS))
+            roots += [value for _, value in assignments]
+        nodes = list(postorder(roots, lambda node: bool(node.varies)))
+        self.constants = [x for x in nodes if not x.varies and (x.args or x.op == "input")]
+        self.exponents = {x.args[1] for x in nodes if x.op == "pow" and x.varies}
+
+    def lifted(self, inputs: list[Expr], literals: dict[Expr, float]) -> System:
+        """With each of `constants` either at its place in `inputs`, or replaced by a number."""
+        known = {x: make("input", value=i) for i, x in enumerate(inputs)}
+        known |= {x: constant(number) for x, number in literals.items()}
+        known = {x: (as_condition if x.is_boolean else as_number)(y) for x, y in known.items()}
+        places = self.places.tolist()
+        known |= {state(index): state(place) for index, place in enumerate(places)}
+
+        def lift(expr: Expr) -> Expr:
+            return fold(expr, Expr.with_args, known)
+
+        components = tuple(
+            Component(self.components[i].name, ZERO, False, lift(self._slopes[i]), ONE)
+            for i in self.order
+        )
+        actions = tuple(
+            action._replace(assignments=tuple((places[i], x) for i, x in action.assignments))
+            for action in (_map_action(action, lift) for action in self._actions)
+        )
+        return replace(self._system, components=components, channels=(), actions=actions)
+
+    @property
+    def looks_back(self) -> bool:
+        return any("delay" in x.varies for x in self._system.expressions())
+
+    @property
+    def has_delayed_events(self) -> bool:
+        return any(action.event.delay not in (None, ZERO) for action in self._actions)

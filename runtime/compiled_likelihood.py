@@ -1,0 +1,219 @@
+"""The likelihood of a deterministic model, with derivatives from its kernels."""
+
+from __future__ import annotations
+
+import functools
+import math
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rxnc.runtime import differences
+from rxnc.runtime.abi import InputError, Status
+from rxnc.runtime.control import Control
+from rxnc.runtime.kernel import Kernel, KernelProvider, Reals
+from rxnc.runtime.likelihood import Detail, Evaluation, Predictions
+from rxnc.runtime.runs import explain
+from rxnc.runtime.scoring import Scorer, Scores, Script
+
+_CURVATURE, _PREDICTIONS = range(2)
+_MOST_WORDS = 2**22
+"""Of one call's results, and of the tangents that a thread keeps."""
+_PRIMAL_COST = 2
+"""What a run costs before it has any directions of its own, in directions."""
+_NO_GRADIENT = "the gradient is not finite"
+_compiling = threading.Lock()
+
+
+class Labels(NamedTuple):
+    """Of the measurements, in the kernels' order, and of the conditions."""
+
+    dataset: list[str]
+    observable: list[str]
+    time: Reals
+    measured: Reals
+    order: NDArray[np.int64]
+    """Their places in the order in which to report them."""
+    conditions: list[str]
+
+
+@functools.lru_cache(256)
+def _shares(solutions: int, directions: int, lanes: int, least: int) -> int:
+    """Among how many runs to divide each solution's directions, so that the lanes are full."""
+
+    def cost(shares: int) -> int:
+        return -(-solutions * shares // lanes) * (_PRIMAL_COST - (-directions // shares))
+
+    return min(range(least, max(directions, least) + 1), key=cost)
+
+
+@dataclass(eq=False)
+class CompiledLikelihood:
+    """`requests` has one for "value" and, if the model allows, for "forward" and "adjoint". Each
+    kernel is made when it is first needed."""
+
+    names: tuple[str, ...]
+    script: Script
+    labels: Labels
+    provider: KernelProvider
+    requests: Mapping[str, Any]
+    gradient_method: str
+    """"forward", "adjoint" or "differences"."""
+    moving_directions: int
+    """The most free parameters that move the state of one solution."""
+    snapshots: int
+    """The most values that are sampled from one solution."""
+    curvature_rows: int
+    _scorers: dict[str, Scorer] = field(default_factory=dict, init=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fields = (name for name, x in self.__dataclass_fields__.items() if x.init)
+        return CompiledLikelihood, tuple(getattr(self, name) for name in fields)
+
+    @property
+    def measurements(self) -> int:
+        return len(self.labels.time)
+
+    def _scorer(self, mode: str) -> Scorer:
+        if mode not in self._scorers:
+            with _compiling:
+                if mode not in self._scorers:
+                    kernel = Kernel.provided(self.provider, self.requests[mode])
+                    self._scorers[mode] = Scorer(kernel, self.script)
+        return self._scorers[mode]
+
+    def _checked(self, points: Reals) -> Reals:
+        points = np.ascontiguousarray(points, np.float64)
+        if points.ndim != 2 or points.shape[1] != len(self.names):
+            raise InputError(
+                f"points must be rows of {len(self.names)} values, not of shape {points.shape}"
+            )
+        return points
+
+    def evaluate(self, points: Reals, detail: Detail, control: Control) -> Evaluation:
+        points, free = self._checked(points), len(self.names)
+        words = self.script.conditions * (free + 8)
+        if detail == Detail.CURVATURE:
+            words += self.curvature_rows * free
+        if len(points) <= (most := max(_MOST_WORDS // words // 8, 1) * 8):
+            return self._evaluate(points, detail, control)
+        starts = range(0, len(points), most)
+        parts = [self._evaluate(points[i : i + most], detail, control) for i in starts]
+        arrays = [[x.nllh, x.chi2, x.gradient, x.curvature][: 2 + detail] for x in parts]
+        joined = Evaluation(*map(np.concatenate, zip(*arrays, strict=True)))  # type: ignore[arg-type]
+        for start, part in zip(starts, parts, strict=True):
+            joined.failures |= {start + i: why for i, why in part.failures.items()}
+        return joined
+
+    def _evaluate(self, points: Reals, detail: Detail, control: Control) -> Evaluation:
+        count, free = points.shape
+        mode, curvature = self.gradient_method, None
+        if detail == Detail.VALUE or mode == "differences" or not free:
+            mode = "value"
+        elif detail == Detail.CURVATURE:
+            mode = "forward"
+        scorer = self._scorer(mode)
+        if mode != "forward":
+            scores = scorer(points, control)
+        elif detail == Detail.GRADIENT:
+            scores = scorer(points, control, self._shares(scorer, count))
+        else:
+            rows = np.zeros((self.curvature_rows, count, free))
+            scores = scorer(points, control, self._shares(scorer, count), _CURVATURE, rows)
+            with np.errstate(all="ignore"):
+                curvature = rows.transpose(1, 2, 0) @ rows.transpose(1, 0, 2)
+        totals = scores.values[0]
+        if len(scores.values) > 1:
+            with np.errstate(all="ignore"):
+                totals = scores.values.sum(axis=0)
+        result = Evaluation(totals[:, 0], totals[:, 1], None, curvature)
+        if scores.outcomes is not None:
+            result.failures = self._failures(scorer, scores, control)
+        if detail != Detail.VALUE:
+            result.gradient = totals[:, 2:]
+            if mode == "value":
+                result.gradient[:] = math.nan
+                result.curvature = (
+                    np.zeros((count, free, free)) if detail == Detail.CURVATURE else None
+                )
+            if not (
+                np.isfinite(totals).all() and (curvature is None or np.isfinite(curvature).all())
+            ):
+                self._by_differences(points, result, control)
+        for point in result.failures:
+            result.nllh[point] = result.chi2[point] = math.inf
+            for derivative in (result.gradient, result.curvature):
+                if derivative is not None:
+                    derivative[point] = 0.0
+        return result
+
+    def _shares(self, scorer: Scorer, count: int) -> int:
+        least = self.snapshots * self.moving_directions * scorer.lanes // _MOST_WORDS + 1
+        return _shares(self.script.conditions * count, self.moving_directions, scorer.lanes, least)
+
+    @functools.cached_property
+    def _precise(self) -> CompiledLikelihood:
+        rtol = min(self.script.settings.get("rtol") or 1.0, differences.TOLERANCE)
+        max_steps = 10 * (self.script.max_steps or self._scorer("value").kernel.manifest.max_steps)
+        script = replace(
+            self.script, settings={"rtol": rtol}, max_steps=max_steps + 10 * self.script.stops
+        )
+        return replace(self, script=script)
+
+    def _by_differences(self, points: Reals, result: Evaluation, control: Control) -> None:
+        """For the points whose derivatives the kernel could not give."""
+        wanted = [
+            (result.gradient, differences.gradient),
+            (result.curvature, differences.curvature),
+        ]
+        found = [(array, find) for array, find in wanted if array is not None]
+        for i, point in enumerate(points):
+            if i in result.failures or all(np.isfinite(array[i]).all() for array, _ in found):
+                continue
+            for array, find in found:
+                array[i] = find(self._precise, point, control)
+                if not np.isfinite(array[i]).all():
+                    result.failures[i] = control.stop_reason or _NO_GRADIENT
+
+    def _failures(self, scorer: Scorer, scores: Scores, control: Control) -> dict[int, str]:
+        assert scores.outcomes is not None
+        labels, failures = self.labels, {}
+        has_failed = scores.outcomes["status"] != Status.FINISHED
+        for point in np.flatnonzero(has_failed.any(axis=0)).tolist():
+            run = int(has_failed[:, point].argmax())
+            outcome = scores.outcomes[run, point]
+            if outcome["status"] == Status.NOT_STARTED:
+                failures[point] = control.stop_reason or "stopped"
+                continue
+            why = str(explain(scorer.kernel.manifest, outcome))
+            if "{measurement}" in why:
+                i = outcome["culprit"]
+                where = (
+                    f"`{labels.observable[i]}` at time {labels.time[i]:g} in `{labels.dataset[i]}`"
+                )
+                why = why.replace("{measurement}", where)
+            elif len(labels.conditions) > 1:
+                name = labels.conditions[run * len(labels.conditions) // len(has_failed)]
+                why = f"under `{name}`, {why}"
+            failures[point] = why
+        return failures
+
+    def predict(self, points: Reals, control: Control) -> Predictions:
+        """A solution that fails leaves NaN."""
+        points, labels, order = self._checked(points), self.labels, self.labels.order
+        found = np.full((3, self.measurements, len(points)), math.nan)
+        self._scorer("value")(points, control, 1, _PREDICTIONS, found)
+        predicted, sd, residuals = found[:, order].transpose(0, 2, 1)
+        return Predictions(
+            [labels.dataset[i] for i in order],
+            [labels.observable[i] for i in order],
+            labels.time[order],
+            labels.measured[order],
+            predicted,
+            sd,
+            residuals,
+        )
