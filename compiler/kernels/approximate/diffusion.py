@@ -1,10 +1,15 @@
-"""The engine of `sde` and `cle`: an explicit method of weak order 2, whose drift has order 4."""
+"""The engine of `sde` and `cle`: an explicit method of weak order 2.
+
+Automatic steps take the drift by the classical Runge-Kutta method, whose stages show the time
+scales and whose order suits faint noise. A given `step` takes Heun's, at half of the work.
+"""
 
 from __future__ import annotations
 
 import math
 
 from rxnc.compiler.codegen.lanes import Operand, Value, fma, maximum, minimum, next_up, select, sqrt
+from rxnc.compiler.ir.expr import make
 from rxnc.compiler.kernels.approximate.bridge import Bridge
 from rxnc.compiler.kernels.approximate.equations import Equations
 from rxnc.compiler.kernels.approximate.forces import EquationForce, Force, ReactionForce
@@ -58,7 +63,8 @@ class Diffusion(Engine):
         self.block = 16 if space.is_small else 2
         dynamics = [*equations.expressions(), *(c.rate for c in self.system.channels)]
         self._stops, self._forcing, self._pace = Stops(run), Forcing(run, dynamics), Pace(step)
-        self._bridge = Bridge(step, self.forces, Watches(run, dynamics))
+        edges = [make("lt", radicand, 0) for radicand in equations.radicands]
+        self._bridge = Bridge(step, self.forces, Watches(run, [*dynamics, *edges]))
 
     def start(self, lanes: Value) -> None:
         for part in (self._stops, self._forcing, self.wiener):
@@ -115,20 +121,31 @@ class Diffusion(Engine):
             force.add_noise(self.wiener.normals + first, self.wiener.normals + spare)
             first, spare = first + force.noises, spare + force.spares
 
-        # The noise enters the last two stages, which together have half of the weight.
-        half = step.h * 0.5
-        stages = [(step.time + half, half), (step.time + half, half), (step.end, step.h)]
-        for k, (time, length) in enumerate(stages):
+        # The noise enters the stages that together have half of the weight.
+        with self.code.when(self._pace.is_automatic):
+            half = step.h * 0.5
+            self._stage(1, step.time + half, half, has_noise=False)
+            self._stage(2, step.time + half, half)
+        with self.code.when(~self._pace.is_automatic):
             for i in space.each():
-                base = step.start[i] + step.noise[i] if k else step.start[i]
-                step.stage[i] = step.shown(i, fma(step.slopes[k][i], length, base))
-            space.clear(step.slopes[k + 1])
-            for force in self.forces:
-                force.add_drift(time, step.stage, step.slopes[k + 1])
+                step.slopes[1][i] = step.slopes[2][i] = step.slopes[0][i]
+        self._stage(3, step.end, step.h)
+        with self.code.when(~self._pace.is_automatic):
+            for i in space.each():
+                step.slopes[2][i] = step.slopes[3][i]
         sixth = step.h * (1 / 6)
         for i in space.each():
             k1, k2, k3, k4 = (slopes[i] for slopes in step.slopes)
             step.finish[i] = fma(fma(k2 + k3, 2.0, k1) + k4, sixth, step.start[i] + step.noise[i])
+
+    def _stage(self, k: int, time: Value, length: Value, has_noise: bool = True) -> None:
+        step = self.step
+        for i in self._space.each():
+            base = step.start[i] + step.noise[i] if has_noise else step.start[i]
+            step.stage[i] = step.shown(i, fma(step.slopes[k - 1][i], length, base))
+        self._space.clear(step.slopes[k])
+        for force in self.forces:
+            force.add_drift(time, step.stage, step.slopes[k])
 
     def _judge(self, lanes: Value) -> Value:
         """Gives the lanes whose step stands."""

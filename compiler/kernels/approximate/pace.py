@@ -15,10 +15,10 @@ _TARGET = 0.08
 """The step aimed at, in units of the shortest time scale that the last one showed."""
 _FIRST, _LONGEST = 1e-5, 1 / 32
 """Shares of the horizon."""
-_MAX_GROWTH, _MAX_SHRINKAGE, _AFTER_EVENT = 3.0, 0.25, 1 / 16
+_MAX_GROWTH, _MAX_SHRINKAGE, _AFTER_EVENT = 2.0, 0.25, 1 / 16
 _SHORTEST = 1e-14
 """A share of the time."""
-_ROUNDING, _FEW_MOLECULES, _NOTHING = 1e-9, 1e-3, 1e-100
+_ROUNDING, _FEW_MOLECULES, _NOTHING = 1e-9, 0.1, 1e-100
 
 
 class Pace:
@@ -34,6 +34,11 @@ class Pace:
         self._least = step.space.numbers(
             [_FEW_MOLECULES if c.is_count else _NOTHING for c in run.system.components]
         )
+        # A root's size changes without bound near its zero, where steps are shortened anyway.
+        has_root = [
+            i in step.floored and not c.is_count for i, c in enumerate(run.system.components)
+        ]
+        self._memory = step.space.numbers([4.0 if x else 0.0 for x in has_root])
 
     @property
     def is_automatic(self) -> Value:
@@ -71,12 +76,13 @@ class Pace:
             variance = fma(step.variance[i], h, self._spread[i] * (share * 0.05))
             least = fma(abs(step.start[i]), _ROUNDING, self._least(i))
             noise = sqrt(variance) + least
+            usual = sqrt(self._spread[i] * share * self._memory(i)) + least * 10.0
             known = fma(self._travel[i], share * 0.25, abs(k1))
             drift = maximum(known, maximum(abs(k3), abs(k4)))
             scales = (
-                sqrt(curvature / (drift + noise)),
+                sqrt(curvature / fma(drift, 0.25, noise)),
                 abs(k3 - k2) / fma(drift, 3.0, noise),
-                abs(step.correction[i]) / fma(drift, 0.1, noise),
+                abs(step.correction[i]) * 2.5 / fma(drift, 0.1, usual + noise),
             )
             scale = maximum(maximum(scales[0], scales[1]), scales[2])
             is_lost = ~(abs(step.finish[i]) < math.inf)

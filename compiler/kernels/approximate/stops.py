@@ -11,7 +11,7 @@ from rxnc.compiler.kernels.run import Run
 
 
 class Stops:
-    """Output times and the ends of windows. Between a step's ends, its path has too little noise."""
+    """Output times and the ends of windows. Inside a step, the path has too little noise."""
 
     def __init__(self, run: Run) -> None:
         self._run = run

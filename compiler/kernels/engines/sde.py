@@ -15,4 +15,6 @@ def choose(request: Request, vector_lanes: int) -> Choice:
             f"`sde` cannot honour the noise of the reaction `{request.system.channels[0].name}`",
             hint="use `engine = cle`, which runs reactions and equations together",
         )
-    return Choice(Diffusion, lanes_for(request, vector_lanes))
+    # A step of one or two equations is a chain of dependent instructions, whose gaps lanes fill.
+    is_tiny = len(request.system.components) <= 2
+    return Choice(Diffusion, lanes_for(request, vector_lanes * (2 if is_tiny else 1)))
