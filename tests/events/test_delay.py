@@ -85,6 +85,12 @@ def test_delayed_atoms_between_reactions():
     assert one == many == pytest.approx(1 - math.exp(-0.5), abs=0.031)
 
 
+def test_the_extremum_of_a_delayed_value():
+    """x is least at t = 2, one lag after it passes 0."""
+    least = rxnc.compile(LAGGED_DECAY).estimate("E(min[0, 5](delay(x, 1)))").estimate
+    assert least == pytest.approx(-0.5, abs=1e-6)
+
+
 def test_a_negative_lag_fails():
     with pytest.raises(rxnc.RxnError, match="lag of a `delay` is negative"):
         path("var x = 1\nx' = -delay(x, 1 - time)", 3)

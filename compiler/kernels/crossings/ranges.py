@@ -9,7 +9,7 @@ from functools import reduce
 from typing import TYPE_CHECKING, cast
 
 from rxnc.compiler.codegen import maths
-from rxnc.compiler.codegen.lanes import Value, floor, fma, maximum, minimum, select
+from rxnc.compiler.codegen.lanes import Operand, Value, floor, fma, maximum, minimum, select
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.calculus import directional
 from rxnc.compiler.ir.expr import ONE, TIME, Expr, find, make, postorder
@@ -20,6 +20,7 @@ from rxnc.compiler.kernels.crossings.intervals import Interval
 
 if TYPE_CHECKING:
     from rxnc.compiler.kernels.history import History
+    from rxnc.compiler.kernels.history.tape import Stretch
 
 Polynomial = list[Value]
 """Coefficients, constant first, in a variable that goes from 0 to 1 over the stretch."""
@@ -33,6 +34,12 @@ def restricted(coefficients: Sequence[Value], start: Value, length: Value) -> Po
             shifted[k] = fma(shifted[k + 1], start, shifted[k])
     scales = itertools.accumulate([length] * (len(shifted) - 1), Value.__mul__)
     return [shifted[0], *map(Value.__mul__, shifted[1:], scales)]
+
+
+def differentiated(coefficients: Sequence[Value], width: Operand) -> Polynomial:
+    """The rate of change of a polynomial in time / width."""
+    per_time = 1.0 / width
+    return [c * float(k) * per_time for k, c in enumerate(coefficients) if k]
 
 
 def bernstein_bounds(polynomial: Polynomial) -> Interval:
@@ -56,7 +63,7 @@ class RoughRanges:
         self.segment, self.lo, self.hi = segment, lo, hi
         self._point = segment.at(lo)
         self._bounds: dict[Expr, Interval] = {}
-        self._jumps_in_past: dict[Expr, Value] = {}
+        self._pasts: dict[Expr, Stretch] = {}
         if segment.degree:
             self._first, self._last = ((t - segment.origin) / segment.width for t in (lo, hi))
 
@@ -85,8 +92,10 @@ class RoughRanges:
         if node.op == "delay":
             history = cast("History", self.segment.run.handlers["delay"])
             times = self(past_time(node.args[1]))
-            bounds, self._jumps_in_past[node] = history.bounds(node.args[0].value, times)
-            return bounds
+            self._pasts[node] = history.bounds(node.args[0].value, times)
+            return self._pasts[node].values
+        if node.op == "derivative":
+            return self._pasts[node.args[0]].slopes
         if node.op == "mul" and node.args[0] is node.args[1]:
             return intervals.square(args[0])
         if node.op == "pow" and node.args[1].is_constant:
@@ -120,12 +129,11 @@ class Ranges(RoughRanges):
     def slope(self, root: Expr) -> Interval:
         """Bounds on the rate of change. They are unknown if the expression may jump."""
         root = spread_delays(root)
-        if "delay" in root.varies:
-            unknown = self.lo.code.constant(math.nan)
-            return Interval(unknown, unknown)
         rates = {TIME: ONE}
         if self.segment.degree:
             rates |= {x: make("derivative", x) for x in find("state", root) if self._moves(x)}
+        for node in find("delay", root):
+            rates[node] = make("derivative", node) * directional(past_time(node.args[1]), rates)
         return self(directional(root, rates)).unknown_where(self.may_jump(root))
 
     def excursion(self, root: Expr) -> Value:
@@ -147,7 +155,7 @@ class Ranges(RoughRanges):
             if node.op in ("floor", "ceil"):
                 result |= self(node).lo != self(node).hi
             elif node.op == "delay":
-                result |= self._jumps_in_past[node]
+                result |= self._pasts[node].jumps
             elif node.op == "select":
                 result |= self(node.args[0]).lo ^ self(node.args[0]).hi
             elif node.op in ("div", "tan", "pow"):
@@ -195,12 +203,11 @@ class Ranges(RoughRanges):
             return [self._point(node)]
         if node is TIME:
             return [self.lo, self.hi - self.lo]
-        if node.op in ("state", "derivative"):
-            component = node if node.op == "state" else node.args[0]
+        component = node.args[0] if node.op == "derivative" else node
+        if component.op == "state":
             coefficients = self.segment.coefficients(component.value)
             if node.op == "derivative":
-                per_time = 1.0 / self.segment.width
-                coefficients = [c * float(k) * per_time for k, c in enumerate(coefficients) if k]
+                coefficients = differentiated(coefficients, self.segment.width)
             return restricted(coefficients, self._first, self._last - self._first)
         if not all(arg in self._polynomials for arg in node.args):
             return None

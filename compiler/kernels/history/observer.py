@@ -16,7 +16,7 @@ from rxnc.compiler.ir.expr import Expr, find, postorder
 from rxnc.compiler.ir.lags import past_time, spread_delays
 from rxnc.compiler.kernels.contracts import Jump, Observer, Segment
 from rxnc.compiler.kernels.crossings.intervals import Interval
-from rxnc.compiler.kernels.history.tape import SMOOTH, Tape
+from rxnc.compiler.kernels.history.tape import SMOOTH, Stretch, Tape
 from rxnc.compiler.kernels.history.window import Window
 from rxnc.compiler.kernels.ode.tolerance import RTOL
 from rxnc.compiler.kernels.point import Point
@@ -74,8 +74,8 @@ class History(Observer):
         is_guarded = lag in self._lags and lag not in self._checked
         return select(point(lag) >= 0, value, math.nan) if is_guarded else value
 
-    def bounds(self, index: int, past_times: Interval) -> tuple[Interval, Value]:
-        """The range of a component over a range of `past_time`, and whether it jumps there."""
+    def bounds(self, index: int, past_times: Interval) -> Stretch:
+        """Over a range of `past_time`."""
         return self._tape.bounds(index, past_times, self._spare_hint)
 
     # Recording

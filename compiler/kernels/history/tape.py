@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import NamedTuple
 
 from rxnc.compiler.codegen.lanes import INT, Operand, Value, fma, maximum, minimum, select
 from rxnc.compiler.codegen.memory import Array
 from rxnc.compiler.kernels.contracts import Segment
 from rxnc.compiler.kernels.crossings.intervals import Interval, hull
-from rxnc.compiler.kernels.crossings.ranges import bernstein_bounds, restricted
+from rxnc.compiler.kernels.crossings.ranges import bernstein_bounds, differentiated, restricted
 from rxnc.compiler.kernels.run import Run
 
 # The words of an entry. Each component's coefficients follow them.
@@ -18,6 +19,14 @@ START, ORDER, _ORIGIN, _WIDTH, _HEADER = range(5)
 SMOOTH = 9.0
 """An `ORDER` is that of the lowest derivative that jumps at the entry's `START`, or else this."""
 _MAX_DEGREE = 5
+
+
+class Stretch(NamedTuple):
+    """What a component did over a range of past times."""
+
+    values: Interval
+    slopes: Interval
+    jumps: Value
 
 
 class Tape:
@@ -141,23 +150,27 @@ class Tape:
         terms = reversed(self._polynomial(entry, self.columns[index]))
         return reduce(lambda total, term: fma(total, fraction, term), terms)
 
-    def bounds(self, index: int, times: Interval, hint: Array) -> tuple[Interval, Value]:
-        """The range of a component over some times, and whether it jumps among them."""
+    def bounds(self, index: int, times: Interval, hint: Array) -> Stretch:
         column, ends = self._code.constant(self.columns[index]), (x.broadcast() for x in times)
-        lo, hi, jumps = self._code.call(self._bounds, column, *ends, hint, inline=False)
-        return Interval(lo, hi).unknown_where(~times.is_known), jumps
+        *limits, jumps = self._code.call(self._bounds, column, *ends, hint, inline=False)
+        values, slopes = Interval(*limits[:2]), Interval(*limits[2:])
+        return Stretch(values.unknown_where(~times.is_known), slopes, jumps)
 
     def _bounds(self, column: Value, first: Value, last: Value, hint: Array) -> tuple[Value, ...]:
         code = self._code
         entry, final = code.variable(self.find(first, hint)), self.find(last, hint)
-        lo, hi, jumps = map(code.variable, (math.inf, -math.inf, False))
+        limits = [(code.variable(math.inf), code.variable(-math.inf)) for _ in range(2)]
+        jumps = code.variable(False)
         with code.while_any(lambda: entry.value <= final) as lanes:
             here = minimum(entry.value, final)
             start = self._fraction(here, maximum(self.get(here, START), first))
             end = self._fraction(here, select(here < final, self.get(here + 1, START), last))
-            part = bernstein_bounds(restricted(self._polynomial(here, column), start, end - start))
-            lo.set(hull([lo.value, part.lo]).lo, lanes)
-            hi.set(hull([hi.value, part.hi]).hi, lanes)
+            values = self._polynomial(here, column)
+            slopes = differentiated(values, self.get(here, _WIDTH)) or [code.constant(0.0)]
+            for (lo, hi), polynomial in zip(limits, (values, slopes), strict=True):
+                part = bernstein_bounds(restricted(polynomial, start, end - start))
+                lo.set(hull([lo.value, part.lo]).lo, lanes)
+                hi.set(hull([hi.value, part.hi]).hi, lanes)
             jumps.set(True, (here < final) & (self.get(here + 1, ORDER) == 0))
             entry.add(1)
-        return lo.value, hi.value, jumps.value
+        return (*(limit.value for pair in limits for limit in pair), jumps.value)
