@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import bngsim
@@ -25,9 +26,17 @@ def rebop_finals(network, folder):
         system.add_reaction(k, left.split(), right.split())
     system.gillespie.set_init(network.initial)
     run, name = system.gillespie.run, network.watched
-    return lambda runs: [
-        run(network.until, 1, {}, seed=seed, var_names=[name])[1][name][-1] for seed in range(runs)
-    ]
+
+    def finals(runs, sparse, until=network.until):
+        paths = (
+            run(until, 1, {}, seed=seed, sparse=sparse, var_names=[name]) for seed in range(runs)
+        )
+        return [path[name][-1] for _, path in paths]
+
+    # rebop's own choice between its two representations is not always the faster one.
+    trials = {sparse: partial(finals, 3, sparse, network.until / 8) for sparse in (False, True)}
+    seconds, _ = best_times(trials, rounds=3)
+    return partial(finals, sparse=min(seconds, key=seconds.get))
 
 
 def bngsim_finals(network, folder):

@@ -10,8 +10,10 @@ import tempfile
 from pathlib import Path
 
 from rxnc import compiler, grammar, runtime
+from rxnc.runtime.abi import InputError
 
 _SUFFIX = ".rxnc"
+_DEFAULT_MEGABYTES = "512"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -53,25 +55,63 @@ def _checksum(name: str, payload: bytes) -> bytes:
     return hashlib.sha256(name.encode() + payload).digest()
 
 
+def _is_private(status: os.stat_result) -> bool:
+    """Entries are code, so one that another user could have written is never trusted."""
+    return os.name != "posix" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
+
+
 def load(name: str) -> bytes | None:
+    path = directory() / (name + _SUFFIX)
     try:
-        stored = (directory() / (name + _SUFFIX)).read_bytes()
+        with path.open("rb") as file:
+            stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
     except OSError:
         return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # so that what is in use is the last to be evicted
     payload = stored[_CHECKSUM_BYTES:]
     return payload if stored[:_CHECKSUM_BYTES] == _checksum(name, payload) else None
 
 
 def store(name: str, payload: bytes) -> None:
-    folder = directory()
+    folder, limit = directory(), size_limit()
     # Write, then rename, so that other processes see a whole entry or none.
-    with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=folder) as scratch:
-        partial = Path(scratch, name)
-        partial.write_bytes(_checksum(name, payload) + payload)
-        partial.chmod(0o600)
-        partial.replace(folder / (name + _SUFFIX))
+    with contextlib.suppress(OSError):
+        descriptor, draft = tempfile.mkstemp(".part" + _SUFFIX, dir=folder)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(_checksum(name, payload) + payload)
+            os.replace(draft, folder / (name + _SUFFIX))
+        finally:
+            Path(draft).unlink(missing_ok=True)
+    shrink(limit)
 
 
-def entries() -> list[Path]:
-    """Only rxnc's own files, since RXNC_CACHE may name a folder that holds others."""
-    return sorted(directory().glob("*" + _SUFFIX))
+def size_limit() -> int:
+    """In bytes."""
+    text = os.environ.get("RXNC_CACHE_MB") or _DEFAULT_MEGABYTES
+    try:
+        return max(int(float(text) * 1e6), 0)
+    except (ValueError, OverflowError):
+        raise InputError(f"RXNC_CACHE_MB must be a number, not `{text}`") from None
+
+
+def entries() -> dict[str, int]:
+    """The sizes of rxnc's own files, least recently used first. The folder may hold others."""
+    found = []
+    with contextlib.suppress(OSError):
+        for entry in os.scandir(directory()):
+            if entry.name.endswith(_SUFFIX):
+                with contextlib.suppress(OSError):
+                    found.append((entry.stat().st_mtime, entry.path, entry.stat().st_size))
+    return {path: size for _, path, size in sorted(found)}
+
+
+def shrink(limit: int) -> None:
+    sizes = entries()
+    excess = sum(sizes.values()) - limit
+    for path, size in sizes.items():
+        if excess > 0 or not limit:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+            excess -= size

@@ -17,6 +17,13 @@ import numpy as np
 
 VERSION = 1
 ENTRY = "advance"
+# A run's buffers start with this capacity and grow by this factor, to at most so many words.
+FIRST_CAPACITY, GROWTH, MAX_BUFFER_WORDS = 256, 4, 2**24
+JOB_FIELDS = (
+    *("version", "experiment", "seed", "first_run", "runs", "inputs", "times", "points"),
+    *("outcomes", "values", "samples"),
+)
+"""Of `rxnc_job`, the argument of a built library's `rxnc_run`."""
 
 
 class RxnError(Exception):
@@ -37,6 +44,16 @@ class Progress(IntEnum):
     DONE = 0
     YIELDED = 1
     WRONG_VERSION = 2
+
+
+class Reply(IntEnum):
+    """What a built library's `rxnc_run` returns."""
+
+    OK = 0
+    BAD_JOB = 1
+    WRONG_VERSION = 2
+    UNSUPPORTED_CPU = 3
+    OUT_OF_MEMORY = 4
 
 
 class Status(IntEnum):

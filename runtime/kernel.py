@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from rxnc.runtime.abi import OUTCOME, VERSION, Call, KernelImage, Progress, Status
+from rxnc.runtime.abi import FIRST_CAPACITY, OUTCOME, VERSION, Call, KernelImage, Progress, Status
 from rxnc.runtime.loading import load_function
 
 Reals = NDArray[np.float64]
@@ -34,7 +34,7 @@ class Kernel:
         self.advance = load_function(image.object_code, image.entry, pointers=2)
         self._remake, self._images = remake, dict[Any, KernelImage]()
         # Learnt from earlier calls. Neither affects a result.
-        self.capacity = 256
+        self.capacity = FIRST_CAPACITY
         self.seconds_per_block = 0.0
 
     @staticmethod

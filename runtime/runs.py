@@ -13,11 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from rxnc.runtime.abi import ExperimentError, InputError, Manifest, RxnError, Status
+from rxnc.runtime.abi import (
+    GROWTH,
+    MAX_BUFFER_WORDS,
+    ExperimentError,
+    InputError,
+    Manifest,
+    RxnError,
+    Status,
+)
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Batch, Job, Kernel, Task
 
-MAX_BUFFER_WORDS = 2**24
 _MAX_BATCH_RUNS = 2**16
 _MAX_BATCH_SAMPLES = 2**20
 _MAX_GRAIN = 32
@@ -101,7 +108,7 @@ class Runs:
             elif (outcome := batch.outcomes[last])["status"] == Status.STEP_LIMIT:
                 self.stopped, batch = "step limit", batch.head(last + 1)
             elif outcome["status"] == Status.NEEDS_MEMORY and self._may_grow(job.capacity):
-                self.kernel.capacity = 4 * job.capacity
+                self.kernel.capacity = GROWTH * job.capacity
                 continue
             else:
                 raise explain(self.manifest, outcome)
@@ -109,7 +116,7 @@ class Runs:
             return batch
 
     def _may_grow(self, capacity: int) -> bool:
-        return 4 * capacity * self.manifest.buffer_words <= self.max_buffer_words
+        return GROWTH * capacity * self.manifest.buffer_words <= self.max_buffer_words
 
     def _last_useful(self, batch: Batch) -> int | None:
         """The first run that ends the batch, if all runs before it have ended."""

@@ -241,17 +241,17 @@ def lsp() -> None:
 @main.command()
 @click.option("--clear", is_flag=True, help="Delete what is cached.")
 def cache(clear: bool) -> None:
-    """Show the cache of compiled kernels. RXNC_CACHE sets its folder.
+    """Show the cache of compiled kernels. RXNC_CACHE sets its folder, RXNC_CACHE_MB its limit.
 
     \b
     rxnc cache --clear
     """
     from rxnc.compiler import cache
 
-    try:
-        for entry in cache.entries() if clear else ():
-            entry.unlink(missing_ok=True)
-        sizes = [entry.stat().st_size for entry in cache.entries()]
-    except OSError as fault:
-        raise ExperimentError(f"cannot use the cache: {fault}") from None
-    click.echo(f"{cache.directory()}: {len(sizes):,} entries, {sum(sizes) / 1e6:.1f} MB")
+    if clear:
+        cache.shrink(0)
+    sizes = cache.entries().values()
+    used = f"{sum(sizes) / 1e6:.1f} MB of {cache.size_limit() / 1e6:g}"
+    click.echo(f"{cache.directory()}: {len(sizes):,} entries, {used}")
+    if clear and sizes:
+        raise ExperimentError("some entries cannot be deleted")

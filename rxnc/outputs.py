@@ -97,6 +97,10 @@ def load_results(folder: str | os.PathLike[str]) -> list[StoredResult]:
 def _file_digests(model: Model, experiments: Sequence[Experiment]) -> list[str]:
     paths = [*(data.source for data in model.datasets.values()), *(e.trace for e in experiments)]
     files = [path for path in paths if isinstance(path, Path) and path.is_file()]
+    for problem in [path for path in files if path.suffix.lower() in (".yaml", ".yml")]:
+        from rxnc.compiler.formats.petab import read_petab
+
+        files += map(Path, read_petab(problem).files)
     return [hashlib.sha256(path.read_bytes()).hexdigest() for path in files]
 
 

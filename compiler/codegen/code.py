@@ -205,12 +205,18 @@ class Code:
         if kind is INT:
             reach = max(data.max(initial=0), ~data.min(initial=0))
             data = data.astype(next(f"i{n}" for n in (2, 4, 8) if reach <= np.iinfo(f"i{n}").max))
-        # As bytes, a large table is quick both to print and to parse.
-        raw = ir.Constant(ir.ArrayType(ir.IntType(8), data.nbytes), bytearray(data.tobytes()))
-        table = ir.GlobalVariable(self.module, raw.type, self.module.get_unique_name("table"))
-        table.initializer, table.global_constant = raw, True
-        table.linkage, table.align, table.type = "private", 64, POINTER
+        table = self.data(data.tobytes())
         return Array(self, kind, lambda: table, bits=8 * data.itemsize)
+
+    def data(self, content: bytes, name: str | None = None) -> Any:
+        """The address of constant bytes, which are quick to print and to parse. A name exports them."""
+        raw = ir.Constant(ir.ArrayType(ir.IntType(8), len(content)), bytearray(content))
+        data = ir.GlobalVariable(
+            self.module, raw.type, name or self.module.get_unique_name("table")
+        )
+        data.initializer, data.global_constant = raw, True
+        data.linkage, data.align, data.type = "" if name else "private", 64, POINTER
+        return data
 
     # Control flow
 
@@ -306,6 +312,10 @@ class Code:
         _reveal(outer, instead_of=self._regions)
         self.ir, self._regions = outer_builder, outer
 
+    def inside(self, function: Any) -> AbstractContextManager[None]:
+        """Writes the body of another function."""
+        return self._elsewhere(self._begin(function), [])
+
     def leave(self, result: int) -> None:
         """Returns from the entry point."""
         self.ir.ret(ir.Constant(_I32, result))
@@ -361,7 +371,7 @@ class Code:
                 return replace(x, base=lambda: address)
             return x
 
-        with self._elsewhere(self._begin(draft), []):
+        with self.inside(draft):
             model = body(*map(receive, args))
             if isinstance(model, tuple):
                 result = ir.Constant(ir.LiteralStructType([x.ir.type for x in model]), ir.Undefined)

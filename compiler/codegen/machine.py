@@ -9,12 +9,14 @@ import llvmlite.binding as llvm
 
 from rxnc.compiler.codegen.code import Code
 from rxnc.compiler.codegen.target import Target
+from rxnc.runtime.abi import ENTRY
 
 
 @functools.cache
 def _machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
     features = target.features
     if target.vector_lanes == 8:
         features += ",-prefer-256-bit"
@@ -44,6 +46,11 @@ class Module:
         tuning.loop_unrolling = tuning.loop_interleaving = False
         builder = llvm.create_pass_builder(self._machine, tuning)
         builder.getModulePassManager().run(self._module, builder)
+
+    def export_as(self, name: str) -> None:
+        """Renames the entry point. Another library's function of that name cannot displace it."""
+        entry = self._module.get_function(ENTRY)
+        entry.name, entry.visibility = name, "protected"
 
     def llvm(self) -> str:
         return str(self._module)

@@ -4,18 +4,27 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Collection
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
 from rxnc.runtime.abi import InputError
 
-_AVX2 = ("avx", "avx2", "bmi", "bmi2", "fma", "lzcnt", "movbe")
-# What RXNC_CPU may name, with the features that the host must then have.
+_V2 = ("cx16", "popcnt", "sse4.1", "sse4.2", "ssse3")
+_V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
+# Classes of processor, from the lowest, with the features that each must have.
 LEVELS = {
     "generic": (),
-    "x86-64-v3": _AVX2,
-    "x86-64-v4": (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
+    "x86-64-v2": _V2,
+    "x86-64-v3": _V3,
+    "x86-64-v4": (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
+}
+_ALIASES = {
+    "x86-64": "generic",
+    **dict.fromkeys(("nehalem", "sandybridge"), "x86-64-v2"),
+    **dict.fromkeys(("haswell", "skylake", "znver1", "znver2", "znver3"), "x86-64-v3"),
+    **dict.fromkeys(("skylake-avx512", "icelake-server", "znver4", "znver5"), "x86-64-v4"),
 }
 
 
@@ -31,13 +40,13 @@ class Target(NamedTuple):
     @property
     def vector_lanes(self) -> int:
         """Reals in one vector register."""
-        return 8 if self._has("avx512f") else 4 if self._has("avx2") else 2
+        return 8 if self.has("avx512f") else 4 if self.has("avx2") else 2
 
     @property
     def has_mask_registers(self) -> bool:
-        return self._has("avx512f")
+        return self.has("avx512f")
 
-    def _has(self, feature: str) -> bool:
+    def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 
 
@@ -57,11 +66,31 @@ def _host(level: str) -> Target:
         features = llvm.get_host_cpu_features()
     except RuntimeError:
         return Target(triple, "generic", "")
-    if not level:
-        return Target(triple, llvm.get_host_cpu_name(), features.flatten())
-    usable = [name for name, needs in LEVELS.items() if all(map(features.get, needs))]
-    if level not in usable:
-        raise InputError(
-            f"RXNC_CPU is `{level}`, but this processor runs only: {', '.join(usable)}"
-        )
-    return Target(triple, level, ",".join(f"+{name}" for name in LEVELS[level]))
+    native = Target(triple, llvm.get_host_cpu_name(), features.flatten())
+    if level and not best_level(native, [level]):
+        usable = ", ".join(name for name in LEVELS if best_level(native, [name]))
+        raise InputError(f"RXNC_CPU is `{level}`, but this processor runs only: {usable}")
+    return at_level(level) if level else native
+
+
+def at_level(level: str) -> Target:
+    features = ",".join(f"+{name}" for name in LEVELS[level])
+    return Target(llvm.get_process_triple(), level, features)
+
+
+def best_level(target: Target, among: Collection[str]) -> str | None:
+    usable = [
+        name for name, needs in LEVELS.items() if name in among and all(map(target.has, needs))
+    ]
+    return usable[-1] if usable else None
+
+
+def levels_to_build(cpu: str | None) -> list[str]:
+    """Other processors than x86 have the one level, which includes their vector instructions."""
+    known = list(LEVELS) if host().triple.startswith("x86_64") else ["generic"]
+    if cpu is None:
+        return [level for level in known if level != "x86-64-v2"]
+    level = best_level(host(), known) if cpu == "native" else _ALIASES.get(cpu, cpu)
+    if level not in known:
+        raise InputError(f"`{cpu}` is not a processor level; choose native, {', '.join(known)}")
+    return [level]

@@ -46,7 +46,7 @@ def _default_record(model: Model) -> tuple[Recorded, ...]:
     return tuple(Recorded(name, symbol(name)) for name in names)
 
 
-def _record(plan: Plan[Options]) -> dict[str, object]:
+def record(plan: Plan[Options]) -> dict[str, object]:
     return dict(plan.options.record or _default_record(plan.variant.lower.model))
 
 
@@ -67,7 +67,7 @@ def _until(plan: Plan[Options]) -> float:
 
 def queries(plan: Plan[Options]) -> list[Query]:
     chosen, where = plan.options, plan.experiment.where
-    recorded = tuple(_record(plan).values())
+    recorded = tuple(record(plan).values())
     if not recorded:
         raise error(
             "there is nothing to record", hint="declare a species, or add `with record = [...]`"
@@ -89,7 +89,7 @@ def run(plan: Plan[Options], control: Control) -> Simulation:
     times = _times(chosen.first, _until(plan), chosen.points)
     is_random = plan.variant.kernel(query)[0].manifest.is_random
     result = functools.partial(
-        Simulation, method=plan.engine, time=times, names=tuple(_record(plan)), rows=plan.rows
+        Simulation, method=plan.engine, time=times, names=tuple(record(plan)), rows=plan.rows
     )
     if not query.is_filtered and (chosen.runs == 1 or not is_random):
         runs = plan.runs(

@@ -1,8 +1,11 @@
 import gc
+import os
 import pickle
+import resource
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -42,7 +45,7 @@ def test_numbers_hit_the_cache_and_structure_misses_it(compilations, monkeypatch
 
 def test_a_truncated_entry_is_rebuilt(compilations):
     expected = rxnc.compile(TEXT).run(QUESTION).estimate
-    for entry in cache.entries():
+    for entry in map(Path, cache.entries()):
         entry.write_bytes(entry.read_bytes()[:-100])
     assert rxnc.compile(TEXT).run(QUESTION).estimate == expected
     assert len(compilations) == 2
@@ -83,3 +86,31 @@ def test_a_kernel_outlives_what_compiled_it():
 def test_a_missing_extra_gives_the_install_command():
     with pytest.raises(rxnc.InputError, match=r'pip install "\.\[sbml\]"'):
         require("no_such_module", extra="sbml")
+
+
+def test_the_least_recently_used_entries_go_first(compilations, monkeypatch):
+    monkeypatch.setenv("RXNC_CACHE_MB", "0.0025")
+    for age, name in enumerate("ab"):
+        cache.store(name, bytes(1000))
+        os.utime(cache.directory() / f"{name}.rxnc", (age, age))
+    cache.load("a")
+    cache.store("c", bytes(1000))
+    assert [cache.load(name) is not None for name in "abc"] == [True, False, True]
+
+
+def test_an_entry_that_others_could_write_is_not_trusted(compilations):
+    cache.store("a", b"code")
+    assert cache.load("a") == b"code"
+    (cache.directory() / "a.rxnc").chmod(0o666)
+    assert cache.load("a") is None
+
+
+def test_a_write_that_fails_half_way_leaves_nothing(compilations):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        estimate = rxnc.compile(TEXT).run(QUESTION).estimate
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert 0 < estimate < 1
+    assert not list(cache.directory().iterdir())

@@ -1,33 +1,23 @@
-import json
 import os
 import signal
 import threading
 
 import pytest
-from click.testing import CliRunner
 
-from rxnc.cli import main
+from support.commands import command, results
 
 ENZYME = "examples/enzyme.rxn"
 
 
-def rxnc(*arguments):
-    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-
-
-def results(outcome):
-    return json.loads(outcome.stdout, parse_constant=pytest.fail)["results"]
-
-
 def test_the_readme_example():
-    outcome = rxnc("run", ENZYME)
+    outcome = command("run", ENZYME)
     assert outcome.exit_code == 0
     for expected in ("mean ± sd", "95% interval", "exact", "false", "seed"):
         assert expected in outcome.stdout
 
 
 def test_json_holds_every_result_in_order():
-    found = results(rxnc("run", ENZYME, "--json", "--seed", 3))
+    found = results(command("run", ENZYME, "--json", "--seed", 3))
     assert [(r["kind"], r["seed"]) for r in found] == [
         ("simulate", 3),
         ("estimate", 3),
@@ -40,8 +30,8 @@ def test_statements_replace_the_experiments_and_given_overrides_set():
     statements = ["let twice = 2 * kp", "a: simulate until 0 with record = [twice], points = 1"]
     statements.append("b: simulate until 0 given kp = 3 * kp with record = [twice], points = 1")
     arguments = ["run", ENZYME, "--json", "--set", "kp=1/4", *(f"-e{s}" for s in statements)]
-    assert [r["mean"]["twice"] for r in results(rxnc(*arguments))] == [[0.5], [1.5]]
-    assert [r["label"] for r in results(rxnc(*arguments, "--only", "b"))] == ["b"]
+    assert [r["mean"]["twice"] for r in results(command(*arguments))] == [[0.5], [1.5]]
+    assert [r["label"] for r in results(command(*arguments, "--only", "b"))] == ["b"]
 
 
 @pytest.mark.parametrize(
@@ -60,15 +50,17 @@ def test_statements_replace_the_experiments_and_given_overrides_set():
     ],
 )
 def test_exit_status(arguments, status, message):
-    outcome = rxnc("run", *arguments)
+    outcome = command("run", *arguments)
     assert outcome.exit_code == status
     assert message in outcome.stderr
 
 
 def test_ctrl_c_answers_with_the_interval_so_far():
-    rxnc("run", ENZYME, "-e", "estimate P(fast)")
+    command("run", ENZYME, "-e", "estimate P(fast)")
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
-    outcome = rxnc("run", ENZYME, "--json", "--seed", 1, "-e", "estimate P(fast) with error = 1e-6")
+    outcome = command(
+        "run", ENZYME, "--json", "--seed", 1, "-e", "estimate P(fast) with error = 1e-6"
+    )
     (result,) = results(outcome)
     assert (outcome.exit_code, result["stopped"]) == (130, "interrupted")
     assert 0.09 < result["interval"][0] < result["estimate"] < result["interval"][1] < 0.13
@@ -85,25 +77,27 @@ def test_ctrl_c_answers_with_the_interval_so_far():
     ],
 )
 def test_show(view, expected):
-    assert expected in rxnc("show", ENZYME, *view).stdout
+    assert expected in command("show", ENZYME, *view).stdout
 
 
 def test_convert_never_replaces_a_file_unasked(tmp_path):
     destination = tmp_path / "enzyme.xml"
     destination.write_text("mine")
-    assert rxnc("convert", ENZYME, destination).exit_code == 2
+    assert command("convert", ENZYME, destination).exit_code == 2
     assert destination.read_text() == "mine"
-    assert rxnc("convert", ENZYME, destination, "--force").exit_code == 0
-    assert rxnc("convert", destination, tmp_path / "back.rxn").exit_code == 0
+    assert command("convert", ENZYME, destination, "--force").exit_code == 0
+    assert command("convert", destination, tmp_path / "back.rxn").exit_code == 0
     question = ["--json", "-e", "simulate until 9 with engine = ode, points = 1, record = [P]"]
-    before, after = (results(rxnc("run", f, *question))[0] for f in (ENZYME, tmp_path / "back.rxn"))
+    before, after = (
+        results(command("run", f, *question))[0] for f in (ENZYME, tmp_path / "back.rxn")
+    )
     assert after["mean"]["P"] == pytest.approx(before["mean"]["P"])
 
 
 def test_clearing_the_cache_leaves_other_files(tmp_path, monkeypatch):
     monkeypatch.setenv("RXNC_CACHE", str(tmp_path))
     (tmp_path / "notes.txt").touch()
-    rxnc("run", ENZYME, "-e", "simulate until 1")
-    assert " 0 entries" not in rxnc("cache").stdout
-    assert " 0 entries" in rxnc("cache", "--clear").stdout
+    command("run", ENZYME, "-e", "simulate until 1")
+    assert " 0 entries" not in command("cache").stdout
+    assert " 0 entries" in command("cache", "--clear").stdout
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]

@@ -1,0 +1,177 @@
+"""The functions that a built library offers to C. `rxnc/header.py` declares them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from rxnc.compiler.codegen.code import Code
+from rxnc.compiler.codegen.lanes import INT, REAL, SCALAR_TYPES, Operand, Value, select
+from rxnc.compiler.codegen.memory import POINTER, Array
+from rxnc.compiler.codegen.target import LEVELS
+from rxnc.runtime import abi
+from rxnc.runtime.abi import Reply, Status
+
+_I32, _I64 = ir.IntType(32), SCALAR_TYPES[INT]
+# Where CPUID reports each feature: the leaf, the register (1 is EBX, 2 is ECX) and the bit.
+_CPUID = {
+    **{
+        name: (1, 2, bit) for name, bit in {"ssse3": 9, "fma": 12, "cx16": 13, "sse4.1": 19}.items()
+    },
+    **{name: (1, 2, bit) for name, bit in {"sse4.2": 20, "movbe": 22, "popcnt": 23}.items()},
+    **{name: (1, 2, bit) for name, bit in {"avx": 28, "f16c": 29}.items()},
+    **{name: (7, 1, bit) for name, bit in {"bmi": 3, "avx2": 5, "bmi2": 8, "avx512f": 16}.items()},
+    **{
+        f"avx512{name}": (7, 1, bit)
+        for name, bit in {"dq": 17, "cd": 28, "bw": 30, "vl": 31}.items()
+    },
+    "lzcnt": (0x80000001, 2, 5),
+}
+_OSXSAVE_BIT = 27
+# The registers that the operating system must save, as bits of XCR0.
+_SAVED_STATE = {"avx": 0x06, "avx512f": 0xE6}
+
+
+class Export(NamedTuple):
+    """An experiment that C can run."""
+
+    inputs: Sequence[float]
+    settings: Sequence[float]
+    max_steps: int
+    images: Mapping[str, abi.KernelImage]
+    """By level, from the lowest."""
+
+
+def _instruction(code: Code, name: str, registers: str, results: int, *args: int) -> list[Value]:
+    signature = ir.FunctionType(ir.LiteralStructType([_I32] * results), [_I32] * len(args))
+    found = code.ir.asm(signature, name, registers, [ir.Constant(_I32, x) for x in args], True)
+    words = (code.ir.zext(code.ir.extract_value(found, i), _I64) for i in range(results))
+    return [Value(code, word, INT, False) for word in words]
+
+
+def _supports(code: Code, level: str) -> Value:
+    def cpuid(leaf: int) -> list[Value]:
+        return _instruction(code, "cpuid", "={ax},={bx},={cx},={dx},{ax},{cx}", 4, leaf, 0)
+
+    supported = code.variable(True, varying=False)
+    leaves = {leaf: cpuid(leaf) for leaf in sorted({_CPUID[name][0] for name in LEVELS[level]})}
+    for leaf in leaves:
+        supported.set(supported.value & (cpuid(leaf & 0x80000000)[0] >= leaf))
+    for leaf, register, bit in map(_CPUID.__getitem__, LEVELS[level]):
+        supported.set(supported.value & ((leaves[leaf][register] >> bit & 1) == 1))
+    if state := max((_SAVED_STATE.get(name, 0) for name in LEVELS[level]), default=0):
+        supported.set(supported.value & ((leaves[1][2] >> _OSXSAVE_BIT & 1) == 1))
+        with code.when(supported.value):
+            saved = _instruction(code, "xgetbv", "={ax},={dx},{cx}", 2, 0)[0]
+            supported.set((saved & state) == state)
+    return supported.value
+
+
+def _address(array: Array) -> Value:
+    return Value(array.code, array.code.ir.ptrtoint(array.base(), _I64), INT, False)
+
+
+def _call(code: Code, name: str, result: object, *args: Operand) -> object:
+    """Addresses travel as integers, which every supported platform passes like pointers."""
+    words = [code.uniform(INT, x) for x in args]
+    return code.ir.call(code.declare(name, result, words), words)
+
+
+def _define(code: Code, name: str, result: ir.Type, body: ir.Value) -> None:
+    function = ir.Function(code.module, ir.FunctionType(result, []), name)
+    ir.IRBuilder(function.append_basic_block()).ret(body)
+
+
+def write_exports(
+    exports: Sequence[Export], levels: Sequence[str], description: bytes, payload: bytes
+) -> Code:
+    """`payload` is for rxnc itself, which reads it from the file without loading that."""
+    code = Code("rxnc_run", pointers=1, lanes=1)
+    _define(code, "rxnc_abi_version", _I32, ir.Constant(_I32, abi.VERSION))
+    _define(code, "rxnc_description", POINTER, code.data(description + b"\0"))
+    code.data(payload, name="rxnc_payload")
+
+    job = {name: code.pointer(0, INT)[i] for i, name in enumerate(abi.JOB_FIELDS[:1])}
+    with code.when(job["version"] != abi.VERSION):
+        code.leave(Reply.WRONG_VERSION)
+    job = {name: code.pointer(0, INT)[i] for i, name in enumerate(abi.JOB_FIELDS)}
+    # CPUID is slow under a hypervisor, so the level is found once, when the library is loaded.
+    level = _level_at_load(code, levels)
+    with code.when(level < 0):
+        code.leave(Reply.UNSUPPORTED_CPU)
+    for number, export in enumerate(exports):
+        for position, image in enumerate(export.images.values()):
+            with code.when((job["experiment"] == number) & (level == position)):
+                _run(code, job, export, image)
+    code.leave(Reply.BAD_JOB)
+    return code
+
+
+def _level_at_load(code: Code, levels: Sequence[str]) -> Value:
+    """The position of the best of `levels` that the processor has, or -1."""
+    word = ir.GlobalVariable(code.module, _I64, "level")
+    word.initializer, word.linkage, word.type = ir.Constant(_I64, -1), "internal", POINTER
+    chosen = Array(code, INT, lambda: word)
+    detect = ir.Function(code.module, ir.FunctionType(ir.VoidType(), []), "detect")
+    detect.linkage = "internal"
+    with code.inside(detect):
+        for position, level in enumerate(levels):
+            chosen[0] = select(_supports(code, level), position, chosen[0])
+        code.ir.ret_void()
+    entry = ir.LiteralStructType([_I32, detect.type, POINTER])
+    constructors = ir.GlobalVariable(code.module, ir.ArrayType(entry, 1), "llvm.global_ctors")
+    constructors.initializer = ir.Constant(constructors.value_type, [[65535, detect, None]])
+    constructors.linkage = "appending"
+    return chosen[0]
+
+
+def _run(code: Code, job: dict[str, Value], export: Export, image: abi.KernelImage) -> None:
+    manifest, runs = image.manifest, job["runs"]
+    is_bad = (runs < 0) | (job["first_run"] < 0) | (job["outcomes"] == 0)
+    if manifest.values:
+        is_bad |= job["values"] == 0
+    if manifest.recorded:
+        is_bad |= (job["points"] < 1) | (job["times"] == 0) | (job["samples"] == 0)
+    with code.when(is_bad):
+        code.leave(Reply.BAD_JOB)
+
+    names = [name for name, *_ in abi.Call._fields_]
+    call, cursor = code.scratch(len(names), INT), code.scratch(2, INT)
+    capacity = code.variable(abi.FIRST_CAPACITY, varying=False)
+    outcomes = code.pointer(0, INT).pointed(abi.JOB_FIELDS.index("outcomes"), INT)
+    with code.loop():
+        defaults = _address(code.table(export.inputs, REAL))
+        fields: dict[str, Operand] = {
+            **job,
+            "cursor": _address(cursor),
+            "grain": manifest.lanes,
+            "budget": 2**62,
+            "max_steps": export.max_steps,
+            "capacity": capacity.value,
+            "inputs": select(job["inputs"] == 0, defaults, job["inputs"]),
+            "rows": 1,
+            "runs_per_row": 2**62,
+            "settings": _address(code.table(export.settings, REAL)),
+        }
+        for position, name in enumerate(names):
+            call[position] = fields.get(name, 0)
+        cursor[0] = cursor[1] = 0
+        words = (capacity.value * manifest.buffer_words + manifest.record_words) * manifest.lanes
+        memory = Value(code, _call(code, "calloc", _I64, words + 8, 8), INT, False)
+        with code.when(memory == 0):
+            code.leave(Reply.OUT_OF_MEMORY)
+        _call(code, image.entry, _I32, _address(call), (memory + 63) & -64)
+        _call(code, "free", ir.VoidType(), memory)
+
+        is_short = code.variable(False, varying=False)
+        with code.range(select(cursor[1] > 0, runs, 0)) as run:
+            status = outcomes[run * len(abi.OUTCOME)]
+            is_short.set(is_short.value | (status == int(Status.NEEDS_MEMORY)))
+        capacity.set(capacity.value * abi.GROWTH)
+        with code.when(
+            ~is_short.value | (capacity.value * manifest.buffer_words > abi.MAX_BUFFER_WORDS)
+        ):
+            code.leave(Reply.OK)
+    code.leave(Reply.OK)

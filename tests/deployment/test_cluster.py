@@ -1,0 +1,85 @@
+import os
+import signal
+import socket
+import threading
+
+import numpy as np
+import psutil
+import pytest
+
+import rxnc
+from rxnc.cluster import Cluster, connect
+from rxnc.compiler import provider
+from rxnc.runtime.control import Control
+from support.commands import command
+from support.sampling import answer
+from support.workers import getattr_of_control, set_level
+
+ENZYME = rxnc.load("examples/enzyme.rxn")
+
+
+@pytest.fixture(scope="module")
+def client():
+    with connect("local", 2) as connected:
+        yield connected
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "simulate until 50 with runs = 3000, points = 5",
+        "simulate until 50 given kp = [0.1, -1, 0.3] with points = 5",
+        "estimate P(fast) with max_steps = 450",
+        "check P(fast) >= 0.1",
+    ],
+)
+def test_a_cluster_gives_the_answer_of_threads(client, statement):
+    expected = answer(ENZYME.run(statement, seed=3))
+    assert answer(ENZYME.run(statement, seed=3, executor=client)) == expected
+
+
+def test_a_failure_on_a_worker_is_explained(client):
+    with pytest.raises(rxnc.ExperimentError, match="propensity of `convert"):
+        ENZYME.estimate("P(fast)", given={"kp": -1}, executor=client)
+
+
+def test_coarse_tasks_keep_their_order(client):
+    control = Control(7, Cluster(client, np.inf))
+    assert control.map(getattr_of_control, ["seed", "is_interrupted"]) == [7, False]
+
+
+def test_a_local_cluster_listens_on_loopback_only(client):
+    processes = [psutil.Process(), *map(psutil.Process, client.run(os.getpid).values())]
+    listening = [c.laddr.ip for p in processes for c in p.net_connections() if c.status == "LISTEN"]
+    assert set(listening) == {"127.0.0.1"}
+
+
+def test_each_kind_of_processor_is_compiled_for_once(client, tmp_path, monkeypatch):
+    client.run(set_level, "generic", workers=[min(client.nthreads())])
+    monkeypatch.setenv("RXNC_CACHE", str(tmp_path))
+    targets, compile_module = [], provider.compile_module
+    monkeypatch.setattr(
+        provider, "compile_module", lambda r, t: targets.append(t) or compile_module(r, t)
+    )
+    result = rxnc.load("examples/enzyme.rxn").estimate("P(fast)", seed=3, executor=client)
+    client.run(set_level, "")
+    assert [target.cpu == "generic" for target in targets] == [False, True]
+    assert answer(result) == answer(ENZYME.estimate("P(fast)", seed=3))
+
+
+def test_killing_a_worker_loses_nothing(client):
+    statement = "estimate P(fast) with runs = 4000000"
+    expected = answer(ENZYME.run(statement, seed=3))
+    victim = min(client.run(os.getpid).values())
+    threading.Timer(0.2, os.kill, (victim, signal.SIGKILL)).start()
+    assert answer(ENZYME.run(statement, seed=3, executor=client)) == expected
+    assert victim not in client.run(os.getpid).values()
+
+
+def test_an_unreachable_cluster_is_named():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
+        outcome = command("run", "examples/enzyme.rxn", "--cluster", address)
+    assert outcome.exit_code == 2
+    assert address in outcome.stderr

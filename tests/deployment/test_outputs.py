@@ -1,0 +1,82 @@
+import json
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import rxnc
+from support.commands import answers, command
+from support.resuming import assert_resumes
+
+ENZYME = "examples/enzyme.rxn"
+
+
+def test_results_are_stored_with_what_made_them(tmp_path):
+    printed = answers(ENZYME, "--out", tmp_path, "--set", "kp=0.11")
+    stored = rxnc.load_results(tmp_path)
+    assert [result.to_dict() | {"seconds": 0} for result in stored] == printed
+    assert stored[1].estimate == printed[1]["estimate"]
+    assert stored[0].options["runs"] == 1000
+    run = json.loads((tmp_path / "run.json").read_text())
+    assert (run["format"], run["seed"], run["settings"]) == (1, printed[0]["seed"], {"kp": "0.11"})
+    assert rxnc.compile(run["model"]).estimate("P(fast)").runs
+
+
+def test_results_in_the_first_format_still_open():
+    (result,) = rxnc.load_results(Path(__file__).with_name("format-1"))
+    assert (result.label, result.runs, result.seed) == ("chance", 100, 1)
+    assert "95% interval" in str(result)
+
+
+def test_nothing_is_overwritten_and_nothing_changed_resumes(tmp_path):
+    source, out = Path(shutil.copy(ENZYME, tmp_path)), tmp_path / "out"
+    first = answers(source, "--out", out, "--seed", 1)
+    before = {path: path.read_bytes() for path in out.glob("*.json")}
+    for arguments, complaint in [
+        ([], "already holds results"),
+        (["--resume", "--seed", 2], "the seed changed"),
+        (["--resume", "--set", "kp=1"], "--set changed"),
+        (["--resume", "-e", "simulate until 1"], "the experiments changed"),
+    ]:
+        outcome = command("run", source, "--out", out, *arguments)
+        assert (outcome.exit_code, complaint in outcome.stderr) == (2, True)
+    source.write_text("# a comment changes nothing\n" + source.read_text())
+    assert answers(source, "--out", out, "--resume") == first
+    source.write_text(source.read_text().replace("300", "301"))
+    assert "the model changed" in command("run", source, "--out", out, "--resume").stderr
+    assert {path: path.read_bytes() for path in out.glob("*.json")} == before
+
+
+@pytest.mark.parametrize(("text", "complaint"), [("{", "damaged"), ('{"format": 9}', "newer rxnc")])
+def test_unreadable_results_say_why(tmp_path, text, complaint):
+    (tmp_path / "run.json").write_text(text)
+    with pytest.raises(rxnc.InputError, match=complaint):
+        rxnc.load_results(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "simulate until 30 with runs = 40000, points = 51",
+        "simulate until 30 where fast with runs = 3000, points = 3",
+        "estimate P(fast) with error = 0.005",
+        "estimate E(robustness(fast)) with error = 0.1",
+        "check P(fast) >= 0.1",
+    ],
+)
+def test_each_analysis_resumes_to_the_same_answer(statement, tmp_path, monkeypatch):
+    assert_resumes([ENZYME, "-e", statement], tmp_path, monkeypatch)
+
+
+def test_resuming_after_a_real_kill(tmp_path):
+    arguments = [ENZYME, "--seed", "1", "--threads", "1", "-e", "estimate P(fast) with runs = 5e6"]
+    process = subprocess.Popen([sys.executable, "-m", "rxnc", "run", *arguments, "--out", tmp_path])
+    while not list(tmp_path.glob("*.checkpoint.npz")) and process.poll() is None:
+        time.sleep(0.01)
+    process.kill()
+    process.wait()
+    assert answers(*arguments, "--out", tmp_path, "--resume") == answers(*arguments)
+    assert not list(tmp_path.glob("*.checkpoint.npz"))
