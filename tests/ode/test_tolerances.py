@@ -86,3 +86,8 @@ def test_the_error_follows_rtol_and_atol():
 
     assert error(rtol=1e-12) < 1e-11 < 1e-8 < error(rtol=1e-4) < 1e-3
     assert error(rtol=1e-12, atol=1e-5) > 1e-8
+
+
+def test_a_value_that_truly_crosses_zero_at_an_event_goes_on():
+    model = rxnc.compile("var a = 0, b = 1\na' = 1\nb' = -1\nwhen a > b: a = 0")
+    assert model.simulate(2).mean["b"][-1] == pytest.approx(-1)

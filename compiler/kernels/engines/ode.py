@@ -5,7 +5,7 @@ from __future__ import annotations
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.switches import hold_switches
 from rxnc.compiler.kernels.contracts import Choice
-from rxnc.compiler.kernels.ode.engine import OdeEngine
+from rxnc.compiler.kernels.ode.engine import OdeEngine, is_large
 from rxnc.compiler.kernels.ode.steady import SteadyEngine
 from rxnc.compiler.kernels.request import Request
 
@@ -25,4 +25,8 @@ def choose(request: Request, vector_lanes: int) -> Choice:
                 hint="use `engine = ssa`, or write the lag into an equation with `delay(x, tau)`",
             )
     engine = SteadyEngine if request.choice("steady") else OdeEngine
-    return Choice(engine, 1 if request.is_lone else vector_lanes, hold_switches(system))
+    has_one_lane = is_large(request)
+    if has_one_lane and request.choice("lanes", 1) > 1:
+        raise error("`ode` runs a model in tables one lane at a time", hint="leave out `lanes`")
+    lanes = 1 if request.is_lone or has_one_lane else vector_lanes
+    return Choice(engine, lanes, hold_switches(system))

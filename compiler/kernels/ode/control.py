@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from rxnc.compiler.codegen.lanes import MASK, Value, maximum, minimum, select
 from rxnc.compiler.codegen.maths import rough_pow
 from rxnc.compiler.kernels.ode.step import Measures
@@ -9,24 +11,30 @@ from rxnc.compiler.kernels.ode.tolerance import Tolerance
 from rxnc.compiler.kernels.run import Run
 
 _SAFETY, _MOST_SHRINKING, _MOST_GROWTH = 0.85, 0.1, 10.0
+_EXPONENT = -0.1
+"""Of a squared error that goes as the fifth power of the step."""
 _STALLED = 1e-12
 """A step below this share of the time makes no headway."""
 _MOST_STALLS = 1000
 _LEAST_TREND = 0.7
 _NEAR_LIMIT, _WORTHWHILE = 0.3, 0.5
 """Shares of the longest stable explicit step."""
-_PATIENCE, _MOST_PATIENCE = 6.0, 48.0
-"""Steps of evidence that a change of method needs. Each return to the explicit one doubles it."""
 _DOUBT = 0.05
 """What a step counts as evidence if it moved so far that a stiff one could hardly do better."""
+
+
+def error_for(factor: Value) -> Value:
+    """The squared error to which the controller answers with this factor on the step."""
+    ratio = _SAFETY / factor
+    square = ratio * ratio
+    return square * square * square * square * square
 
 
 class Controller:
     """Gustafsson's predictive control: when the error is rising, the step shrinks ahead of it."""
 
-    def __init__(self, run: Run, order: int) -> None:
+    def __init__(self, run: Run) -> None:
         self.h = run.variable()
-        self._exponent = -0.5 / order
         self._last_ideal, self._stalls = run.variable(), run.variable()
         self.was_rejected = run.variable(MASK)
 
@@ -37,7 +45,7 @@ class Controller:
         self.was_rejected.set(False, lanes)
 
     def update(self, lanes: Value, accepted: Value, h: Value, squared_error: Value) -> None:
-        factor = _SAFETY * rough_pow(squared_error, self._exponent)
+        factor = _SAFETY * rough_pow(squared_error, _EXPONENT)
         ideal = h * minimum(maximum(factor, _MOST_SHRINKING), _MOST_GROWTH)
         trend = maximum(minimum(ideal / self._last_ideal.value, 1.0), _LEAST_TREND)
         onward = select(self.was_rejected.value, minimum(ideal, h), ideal) * trend
@@ -58,22 +66,31 @@ class Controller:
         return (self._stalls.value > _MOST_STALLS) | ~(h > 1e-300)
 
 
+class Costs(NamedTuple):
+    """Of a stiff method."""
+
+    step: float
+    """In explicit steps."""
+    patience: float
+    """The steps of evidence that a change of method needs. Each return from it doubles them."""
+
+
 class Switch:
     """Moves a run to the stiff method when stability holds its steps far below what accuracy would
-    allow, and back when the stiff steps are too short for their `cost`, in explicit steps."""
+    allow, and back when the stiff steps are too short for their cost."""
 
-    def __init__(self, run: Run, stability: float, cost: float, tolerance: Tolerance) -> None:
+    def __init__(self, run: Run, stability: float, costs: Costs, tolerance: Tolerance) -> None:
         self.is_stiff = run.variable(MASK)
         self._evidence, self._patience, self._slow = (run.variable() for _ in range(3))
-        self._stability, self._cost, self._tolerance = stability, cost, tolerance
+        self._stability, self._costs, self._tolerance = stability, costs, tolerance
         self._forced = run.request.choice("solver")
 
     def start(self, lanes: Value) -> None:
         self.is_stiff.set(self._forced == "stiff", lanes)
         self._evidence.set(0.0, lanes)
-        self._patience.set(_PATIENCE, lanes)
+        self._patience.set(self._costs.patience, lanes)
         # Accuracy lets a step change a value by about the fifth root of `rtol`, as a share.
-        slow = rough_pow(self._tolerance.rtol, -0.8) / self._cost
+        slow = rough_pow(self._tolerance.rtol, -0.8) / self._costs.step
         self._slow.set(slow * slow)
 
     def update(self, lanes: Value, accepted: Value, measures: Measures) -> None:
@@ -81,11 +98,11 @@ class Switch:
             return
         is_stiff, patience = self.is_stiff.value, self._patience.value
         is_held_back = measures.stiffness > (_NEAR_LIMIT * self._stability) ** 2
-        is_wasteful = measures.stiffness < (_WORTHWHILE * self._cost * self._stability) ** 2
+        is_wasteful = measures.stiffness < (_WORTHWHILE * self._costs.step * self._stability) ** 2
         misfits = select(is_stiff, is_wasteful, is_held_back)
         weight = select(is_stiff | (measures.change < self._slow.value), 1.0, _DOUBT)
         evidence = maximum(self._evidence.value + select(misfits, weight, -0.5), 0.0)
         switches = accepted & (evidence > patience)
         self._evidence.set(select(switches, 0.0, evidence), accepted)
-        self._patience.set(minimum(patience * 2.0, _MOST_PATIENCE), switches & is_stiff)
+        self._patience.set(minimum(patience * 2.0, 8 * self._costs.patience), switches & is_stiff)
         self.is_stiff.set(is_stiff ^ switches)

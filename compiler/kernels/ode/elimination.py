@@ -31,7 +31,7 @@ class Elimination:
         self.levels: list[Level] = []
         forward, backward = [], []
         depths = [0] * size
-        for pivot, rows, columns in _markowitz(size, list(self.slots)):
+        for pivot, rows, columns in markowitz(size, list(self.slots)[size:]):
             depth = depths[pivot]
             if depth == len(self.levels):
                 self.levels.append(Level([], []))
@@ -56,11 +56,14 @@ class Elimination:
         return sum(len(level.updates) for level in self.levels)
 
 
-def _markowitz(size: int, entries: Sequence[Entry]) -> Iterable[tuple[int, list[int], list[int]]]:
-    """Each pivot that can cause least fill, with the rows and columns that it still touches."""
+def markowitz(size: int, entries: Sequence[Entry]) -> Iterable[tuple[int, list[int], list[int]]]:
+    """Each pivot that can cause least fill, with the rows and columns that it still touches.
+
+    `entries` are those off the diagonal.
+    """
     in_row: list[set[int]] = [set() for _ in range(size)]
     in_column: list[set[int]] = [set() for _ in range(size)]
-    for i, j in entries[size:]:
+    for i, j in entries:
         in_row[i].add(j)
         in_column[j].add(i)
 

@@ -14,11 +14,21 @@ from rxnc.compiler.kernels.ode.step import DEGREE
 from rxnc.compiler.kernels.ode.structure import under_roots
 from rxnc.compiler.kernels.ode.vectors import each, look_up
 from rxnc.compiler.kernels.point import Point
+from rxnc.compiler.kernels.request import Request
 from rxnc.compiler.kernels.run import Run
 from rxnc.compiler.kernels.state import State
 
 _MOST_UNROLLED = 2000
 """Operations of a factorisation or a solve. Straight-line code is twice as fast as tables."""
+_MOST_COMPONENTS, _MOST_CHANNELS = 150, 600
+
+
+def is_large(request: Request) -> bool:
+    """Whether the system is better kept in tables. Gradients need it written out."""
+    system, shape = request.system, request.choice("shape")
+    if shape or request.choice("likelihood"):
+        return shape == "tables" and not request.choice("likelihood")
+    return len(system.components) > _MOST_COMPONENTS or len(system.channels) > _MOST_CHANNELS
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -38,13 +48,18 @@ class OdeEngine(Engine):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         self.state = State(run, in_registers=False)
-        slopes = {i: slope for i, slope in enumerate(self.system.drift()) if slope is not ZERO}
-        self.field = Field(run, slopes)
-        is_looped = run.request.choice("shape") == "tables"
-        self.integrator = Integrator(self.field, 0 if is_looped else _MOST_UNROLLED)
+        if is_large(run.request):
+            from rxnc.compiler.kernels.ode.large.field import TableField
+            from rxnc.compiler.kernels.ode.large.integrator import LargeIntegrator
+
+            self.integrator: Integrator = LargeIntegrator(TableField(run))
+        else:
+            slopes = {i: x for i, x in enumerate(self.system.drift()) if x is not ZERO}
+            self.integrator = Integrator(Field(run, slopes), _MOST_UNROLLED)
+        self.field = self.integrator.field
         self.step, self._stale = self.integrator.step, run.variable(MASK)
         watched = [*self.system.expressions(), *run.request.values, *run.request.recorded]
-        self._guarded = under_roots(watched) & slopes.keys()
+        self._guarded = under_roots(watched) & self.field.positions.keys()
 
     def start(self, lanes: Value) -> None:
         self.integrator.start(lanes)
@@ -82,7 +97,10 @@ class OdeEngine(Engine):
             with code.when(is_cut):
                 point = segment.at(segment.end)
                 for i in each(code, step.size):
-                    step.trial.set(i, point.component(self._index(i)), is_cut)
+                    # With no step left between the two, a value cut off just past 0 stays there.
+                    value = point.component(self._index(i))
+                    step.trial.set(i, value, is_cut)
+                    step.y.set(i, value, is_cut)
                 self.restart(is_cut)
 
         def store(i: Operand, y: Value) -> None:

@@ -23,17 +23,18 @@ class Field:
     """
 
     def __init__(self, run: Run, slopes: Mapping[int, Expr]) -> None:
-        self.run, self.size = run, len(slopes)
-        self.components = list(slopes)
-        self.positions = {index: i for i, index in enumerate(slopes)}
+        self.lay_out(run, list(slopes), self_renewing(slopes))
         self.slopes = gather_constants(slopes.values())
-        self.names = [run.system.components[index].name for index in slopes]
-        renewing = self_renewing(slopes)
-        self.tolerance = Tolerance(run, [index in renewing for index in slopes])
         self._under_roots = sorted(under_roots(self.slopes) & slopes.keys())
         self.is_autonomous = all(slope.varies <= {"state"} for slope in self.slopes)
         self.work = sum(1 for _ in postorder(self.slopes, lambda node: bool(node.varies)))
         """Roughly, the operations in one evaluation."""
+
+    def lay_out(self, run: Run, components: list[int], renewing: set[int]) -> None:
+        self.run, self.size, self.components = run, len(components), components
+        self.positions = {index: i for i, index in enumerate(components)}
+        self.names = [run.system.components[index].name for index in components]
+        self.tolerance = Tolerance(run, [index in renewing for index in components])
 
     @cached_property
     def jacobian(self) -> dict[Entry, Expr]:
@@ -55,9 +56,9 @@ class Field:
         self._store([self.jacobian.get(entry, ZERO) for entry in entries], time, y, out)
 
     def evaluate(self, time: Value, y: Array, out: Array) -> None:
-        self.run.code.call(self._slopes, time, y, out)
+        self.run.code.call(self._write_slopes, time, y, out)
 
-    def _slopes(self, time: Value, y: Array, out: Array) -> None:
+    def _write_slopes(self, time: Value, y: Array, out: Array) -> None:
         self._store(self.slopes, time, y, out)
 
     def _store(self, exprs: Sequence[Expr], time: Value, y: Array, out: Array) -> None:

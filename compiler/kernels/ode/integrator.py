@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from rxnc.compiler.codegen.lanes import Operand, Value, fma, maximum, minimum, select
-from rxnc.compiler.kernels.ode.control import Controller, Switch
+from rxnc.compiler.kernels.ode.control import Controller, Costs, Switch
 from rxnc.compiler.kernels.ode.explicit import ExplicitStepper
 from rxnc.compiler.kernels.ode.field import Field
 from rxnc.compiler.kernels.ode.rosenbrock import RosenbrockStepper
@@ -37,6 +37,10 @@ class Attempt(NamedTuple):
     """The width times the fastest rate of the system, squared."""
 
 
+class Stepper(Protocol):
+    def attempt(self, time: Value, h: Value, lanes: Value) -> Measures: ...
+
+
 class Rider(Protocol):
     """Goes along with the steps, as sensitivities do."""
 
@@ -63,13 +67,17 @@ class Integrator:
         self.tolerance = field.tolerance
         self.rider: Rider | None = None
         self.explicit = ExplicitStepper(self.step, TSITOURAS)
+        self._implicit, costs = self._choose_stiff(most_unrolled)
+        self._switch = Switch(run, TSITOURAS.stability, costs, self.tolerance)
+        self._control = Controller(run)
+
+    def _choose_stiff(self, most_unrolled: int) -> tuple[Stepper, Costs]:
         self.stiff = RosenbrockStepper(self.step, RODAS5P, most_unrolled)
-        plan = self.stiff.plan
+        field, plan = self.field, self.stiff.plan
         explicit_work = 6 * field.work + 60 * field.size + 50
         stiff_work = 12 * field.work + 150 * field.size + 100
         stiff_work += 2 * (plan.updates + 10 * len(plan.substitutions))
-        self._switch = Switch(run, TSITOURAS.stability, stiff_work / explicit_work, self.tolerance)
-        self._control = Controller(run, TSITOURAS.order)
+        return self.stiff, Costs(step=stiff_work / explicit_work, patience=6.0)
 
     def start(self, lanes: Value) -> None:
         """New runs begin, which forget all that the lanes' last ones learnt."""
@@ -109,9 +117,10 @@ class Integrator:
         end = minimum(time + wish, limit)
         h = select(end > time, end - time, minimum(wish, limit - time))
 
-        is_stiff = lanes & self._switch.is_stiff.value & (h > 0.0)
+        is_stiff = self._was_stiff = lanes & self._switch.is_stiff.value & (h > 0.0)
         results = [code.variable(0.0) for _ in Measures._fields]
-        for stepper, users in (self.explicit, lanes & ~is_stiff), (self.stiff, is_stiff):
+        steppers: list[Any] = [self.explicit, self._implicit]
+        for stepper, users in zip(steppers, (lanes & ~is_stiff, is_stiff), strict=True):
             with code.when(users):
                 measures = stepper.attempt(time, h, users)
                 if self.rider:
@@ -165,7 +174,7 @@ class Integrator:
     def _fail(self, lanes: Value, time: Value) -> None:
         code, step, names = self.code, self.step, self.field.names
         # A hair further on, only the derivatives that are at fault themselves are not finite.
-        hair, probe = maximum(time * 1e-9, 1e-100), self.stiff.stages[0]
+        hair, probe = maximum(time * 1e-9, 1e-100), self.step.error
         with code.range(step.size) as i:
             slope = select(abs(step.slope[i]) < math.inf, step.slope[i], 0.0)
             step.trial.set(i, fma(slope, hair, step.y[i]), lanes)

@@ -23,7 +23,7 @@ class RosenbrockStepper:
         self.plan = Elimination(size, step.field.jacobian)
         self.system = ShiftedSystem(run, self.plan, most_unrolled)
         self.stages = [run.array(size) for _ in tableau.nodes]
-        self._point, self._slope, self._coupled = (run.array(size) for _ in range(3))
+        self._point, self._slope, self._coupled, self._defect = (run.array(size) for _ in range(4))
         self._drift = None if step.field.is_autonomous else run.array(size)
 
     def attempt(self, time: Value, h: Value, lanes: Value) -> Measures:
@@ -90,7 +90,7 @@ class RosenbrockStepper:
             step.set_dense(i, terms, lanes)
             self._point[i] = combine([_PROBE**d for d in range(1, 5)], terms, step.y[i])
             self._coupled[i] = combine([(d + 1) * _PROBE**d for d in range(4)], terms) * rate
-        defect = self.stages[0]
+        defect = self._defect
         step.field.evaluate(fma(h, _PROBE, time), self._point, defect)
         for i in each(code, step.size):
             defect[i] -= self._coupled[i]
