@@ -103,7 +103,7 @@ _interning = threading.Lock()
 _VARYING = {
     name: frozenset([name]) for name in ("state", "time", "delay", "noise", "draw", "column")
 }
-_VARYING |= dict.fromkeys(PATH, frozenset(["path"]))
+_VARYING |= dict.fromkeys([*PATH, "register"], frozenset(["path"]))
 _FIXED: frozenset[str] = frozenset()
 
 

@@ -100,6 +100,7 @@ OPERATORS = {
     "column": Operator(""),  # value: the name of a column of the data, read in the current row
     "noise": Operator(""),  # value: the name of a Wiener process
     "draw": Operator("*"),  # a fresh sample each time; value: a `distributions.Draw`
+    "register": Operator(""),  # value: an index among the variables of an automaton
     # Only before lowering.
     "symbol": Operator(""),  # value: a declared name
     "argument": Operator(""),  # value: a position among the arguments of a `Definition`
