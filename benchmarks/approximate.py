@@ -81,7 +81,7 @@ def _gillespy_solver(network, points):
     return gillespy2.TauLeapingCSolver(model)
 
 
-def leaps(runs=2000, points=11):
+def leaps(runs=320, points=11):
     """Each error is the last mean's distance from the exact engine's, in standard deviations."""
     rows = []
     for name, network in NETWORKS.items():
@@ -98,8 +98,8 @@ def leaps(runs=2000, points=11):
             return np.mean(last), np.std(last, ddof=1)
 
         contestants = {"tau": lambda: ours("tau"), "cle": lambda: ours("cle"), "peer": peer}
-        seconds, moments = best_times(contestants, rounds=3, clock=_with_children)
-        mean, sd = ours("ssa", 5 * runs)
+        seconds, moments = best_times(contestants, rounds=2, clock=_with_children)
+        mean, sd = ours("ssa", 10 * runs)
         row = [name, f"{seconds['peer'] / runs * 1e6:.1f}"]
         row += [f"{seconds['peer'] / seconds[engine]:.1f}" for engine in ("tau", "cle")]
         rows.append(row + [f"{(m - mean) / sd:+.2f}, {s / sd:.2f}" for m, s in moments.values()])

@@ -33,6 +33,14 @@ def test_immigration_and_death(engine, until):
 
 
 @both
+def test_the_bias_stays_below_the_noise_at_large_counts(engine):
+    p = math.exp(-1)
+    assert_moments(
+        simulate("species X = 1e6\nX -> @ 1", engine, 1), "X", 1e6 * p, 1e6 * p * (1 - p)
+    )
+
+
+@both
 def test_dimerisation_against_the_master_equation(engine):
     dimers = np.arange(301)
     free = 600 - 2 * dimers
@@ -88,7 +96,7 @@ def test_neither_lanes_nor_shape_change_a_result(engine):
 
 def test_leaps_count_their_firings_and_are_few():
     model = rxnc.compile("species X = 1000000\ndie: X -> @ 1")
-    chosen = {"engine": "tau", "runs": 100, "seed": 1, "max_steps": 500}
+    chosen = {"engine": "tau", "runs": 100, "seed": 1, "max_steps": 2000}
     result = model.estimate("E(fired[0, 2](die) + at[2](X))", **chosen).to_dict()
     assert (result["estimate"], result["sd"], result["unfinished"]) == (10**6, 0, 0)
     assert result["events"] == pytest.approx(10**8 * (1 - math.exp(-2)), rel=1e-3)

@@ -28,6 +28,8 @@ _CRITICAL = 10.0
 """A channel fires singly if this many firings would use up a species' room."""
 _NOISE, _TURNOVER = 3.0, 10.0
 """What a leap's standard deviation and its gross change may be, in units of its mean change."""
+_MANY = 500.0
+"""Past this room, a leap changes a smaller share of it than epsilon."""
 _LEVEL_ROOM, _PEAK_ROOM = 2.0, 0.25
 
 
@@ -82,7 +84,9 @@ class Leaps:
                 self._turnover[i] = fma(rate, abs(change), self._turnover[i])
         speed = code.variable(0.0)
         for i in space.each():
-            allowance = self._room[i] * self.epsilon
+            room = self._room[i]
+            # The bias, room * share^2, must stay small beside the noise, which is only sqrt(room).
+            allowance = minimum(room * sqrt(sqrt(_MANY / room)), room) * self.epsilon
             per_mean = 1.0 / maximum(allowance, 1.0)
             per_sd = 1.0 / maximum(allowance * _NOISE, 1.0)
             drift = maximum(abs(self._mean[i]), self._turnover[i] * (1 / _TURNOVER)) * per_mean
