@@ -157,11 +157,9 @@ class CompiledLikelihood:
 
     @functools.cached_property
     def _precise(self) -> CompiledLikelihood:
-        rtol = min(self.script.settings.get("rtol") or 1.0, differences.TOLERANCE)
-        max_steps = 10 * (self.script.max_steps or self._scorer("value").kernel.manifest.max_steps)
-        script = replace(
-            self.script, settings={"rtol": rtol}, max_steps=max_steps + 10 * self.script.stops
-        )
+        rtol = min(self.script.settings["rtol"] or 1.0, differences.TOLERANCE)
+        max_steps = self.script.max_steps and 10 * self.script.max_steps
+        script = replace(self.script, settings={"rtol": rtol}, max_steps=max_steps)
         return replace(self, script=script)
 
     def _by_differences(self, points: Reals, result: Evaluation, control: Control) -> None:

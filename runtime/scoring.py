@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rxnc.runtime.abi import OUTCOME, VERSION, Progress, ScoringCall, Status
+from rxnc.runtime.abi import OUTCOME, VERSION, Manifest, Progress, ScoringCall, Status
 from rxnc.runtime.control import Control
 from rxnc.runtime.executor import Threads, helper_pool
 from rxnc.runtime.kernel import Kernel, Reals, address
@@ -49,6 +49,13 @@ class Scores(NamedTuple):
     """Likewise, unless every run has finished."""
 
 
+def _patience(script: Script, manifest: Manifest) -> int:
+    """Tolerances that are tighter than usual need more steps."""
+    usual = manifest.settings["rtol"]
+    tightness = max(usual / (script.settings["rtol"] or usual), 1.0)
+    return int(manifest.max_steps * tightness**0.25) + 10 * script.stops
+
+
 def _aligned(words: int, make: Any) -> tuple[Reals, int]:
     array = make(words + _ALIGNMENT // 8)
     return array, address(array) + -address(array) % _ALIGNMENT
@@ -64,7 +71,7 @@ class _Desk:
         self._heap, heap = _aligned(words, np.empty)
         self.call = ScoringCall(
             version=VERSION,
-            max_steps=script.max_steps or manifest.max_steps + 10 * script.stops,
+            max_steps=script.max_steps or _patience(script, manifest),
             capacity=capacity,
             settings=address(scorer.settings),
             script=address(script.integers),

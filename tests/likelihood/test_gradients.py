@@ -1,0 +1,234 @@
+"""Both kinds of gradient against closed forms, and against differences of precise values."""
+
+import math
+import pickle
+
+import numpy as np
+import pytest
+
+from rxnc import RxnError
+from rxnc.runtime import differences
+from rxnc.runtime.control import Control
+from rxnc.runtime.executor import Threads
+from rxnc.runtime.likelihood import Detail
+from support.clock import Clock
+from support.problems import ALONE, Study, both_gradients, evaluate
+
+# With this noise and a measurement of 0, the nllh is x² / 2 and a constant.
+OBSERVED = "\nobserve y ~ normal(x, 1)"
+RELAXING = "var x = 0\nparam u = 2, u0 = 2, k = 1\nx' = u - k * x" + OBSERVED
+
+
+@pytest.fixture(autouse=True)
+def no_fallback(request, monkeypatch):
+    """The kernels' own answers are under test, unless a test says otherwise."""
+    if "differences" not in request.node.name:
+        target = "rxnc.runtime.compiled_likelihood.CompiledLikelihood._by_differences"
+        monkeypatch.setattr(target, lambda *args: None)
+
+
+def check_value_and_slopes(likelihood, point, x, slopes, rel=1e-5):
+    assert likelihood.predict([point], ALONE).predicted[0, -1] == pytest.approx(x, rel=1e-6)
+    for gradient in both_gradients(likelihood, point):
+        assert gradient[0] / x == pytest.approx(slopes, rel=rel, abs=1e-7)
+
+
+def check_against_precise(study, names, *points, rel=1e-5):
+    likelihood, precise = study.likelihood(*names), study.likelihood(*names, rtol=1e-12)
+    points = np.array(points, float)
+    expected = np.array([differences.gradient(precise, point, ALONE) for point in points]) * points
+    for gradients in both_gradients(likelihood, *points):
+        errors = np.abs(gradients * points - expected).max(axis=1)
+        assert (errors <= rel * np.abs(expected).max(axis=1)).all()
+
+
+class TestRelaxation:
+    def likelihood(self, *periods, times=1):
+        study = Study(RELAXING)
+        study.condition(*(study.period(*args, **settings) for args, settings in periods))
+        return study.measure("y", times, 0).likelihood("u", "u0", "k")
+
+    def test_from_a_steady_state(self):
+        likelihood = self.likelihood(([-math.inf], {"u": "u0"}), ([0, True], {}))
+        fading = math.exp(-1)
+        slopes = [1 - fading, fading, -5 + 6 * fading]
+        check_value_and_slopes(likelihood, [5, 2, 1], 3.896362, slopes)
+
+    def test_a_condition_resets_the_state(self):
+        likelihood = self.likelihood(([-math.inf], {"u": "u0"}), ([0, True], {"x": 0}))
+        slopes = [1 - 1 / math.e, 0, -5 + 10 / math.e]
+        check_value_and_slopes(likelihood, [5, 2, 1], 3.160603, slopes)
+
+    def test_a_later_period_reads_the_state_and_keeps_the_other_settings(self):
+        likelihood = self.likelihood(
+            ([-math.inf], {"u": "u0"}), ([0], {"k": "2 * k"}), ([3], {"u": "u * x"}), times=math.inf
+        )
+
+        def x(u, u0, k):
+            return u0 * u0 / (2 * k) * (1 + math.exp(-6 * k)) / (2 * k)
+
+        point = np.array([5, 2, 0.3])
+        slopes = [(x(*point + h) - x(*point - h)) / 2e-6 for h in 1e-6 * np.eye(3)]
+        check_value_and_slopes(likelihood, point, x(*point), slopes)
+
+    @pytest.mark.parametrize("k", [1, 1e5])
+    def test_derivatives_move_while_the_state_is_at_rest(self, k):
+        """Without an error test of their own, they would be taken in a few huge steps."""
+        likelihood = self.likelihood(([-math.inf], {"u": "u0"}), ([0, True], {}), times=4)
+        fading = math.exp(-4 * k)
+        slopes = [(1 - fading) / k, fading / k, -2 / k**2]
+        check_value_and_slopes(likelihood, [2, 2, k], 2 / k, slopes, rel=1e-4)
+
+    def test_no_steady_state_is_a_failure_of_that_point(self):
+        likelihood = self.likelihood(([-math.inf], {"u": "u0"}), ([0, True], {}))
+        found = evaluate(likelihood, [5, 2, 0], [5, 2, 1], detail=Detail.GRADIENT)
+        assert found.nllh[0] == math.inf
+        assert found.failures.keys() == {0}
+        assert "no steady state" in found.failures[0]
+
+    def test_periods_may_start_before_time_0(self):
+        study = Study("var x = 0\nparam k = 1\nx' = k * time" + OBSERVED)
+        likelihood = study.condition(study.period(-3)).measure("y", 1, 0).likelihood("k")
+        assert likelihood.predict([[2]], ALONE).predicted[0] == pytest.approx([-8])
+
+
+def test_initial_values_and_dependent_parameters_follow_the_free_ones():
+    text = "species x = 2 * p\nparam p = 1, q = 1, k = q / 2\nx -> @ k"
+    likelihood = Study(text + OBSERVED).measure("y", 1, 0).likelihood("p", "q")
+    check_value_and_slopes(likelihood, [5, 2], 3.678794, [0.735759, -5 / math.e])
+
+
+def test_a_switching_time_and_a_power_of_0():
+    text = "var x = 0, z = 0\nparam on = 1, n = 2\nz' = -z"
+    text += "\nx' = (if time < on then 1 else 0) + z^n / (1 + z^n) + n * sqrt(z)"
+    likelihood = Study(text + OBSERVED).measure("y", 2, 0).likelihood("on", "n")
+    check_value_and_slopes(likelihood, [1, 2], 1, [1, 0])
+
+
+EVENTS = """
+var x = 0, w = 1, level = 1
+param period = 1, k = 0.5, fast = 1, limit = 0.8, dose = 0.3
+x' = if w < limit then level else -k * x
+w' = -k * w + x + fast * (x - w) * (1 + sin(time))
+when w > limit + 0.3: w = w * dose + time / 10, level = level * k
+every period from dose: x = x + dose
+observe y ~ normal(x + w, 0.5)
+"""
+
+
+def test_events_and_switches_that_depend_on_the_state():
+    study = Study(EVENTS).measure("y", [0.5, 2, 3.5], [1, 1, 2])
+    names = "period", "k", "fast", "limit", "dose"
+    check_against_precise(study, names, [1.1, 0.5, 0.1, 0.8, 0.3], [0.9, 0.7, 1e4, 0.6, 0.35])
+
+
+@pytest.fixture(scope="module")
+def binding():
+    """Conditions that differ in their formulas, their knock-outs and their times."""
+    study = Study("""
+        species A = 2 * a0, B = 0, C = 0
+        param a0 = 1, k = 1, back = 1, sd = 0.1, n = 1.5
+        let drive = 1 + sin(time)
+        A -> B @ k
+        pair: 2 B -> C @ k / 2
+        B -> A @ law(back * drive * B^n / (1 + B^n))
+        observe y ~ normal(A * a0, sd)
+        observe z ~ lognormal(ln(B), sd)
+    """)
+    study.condition().measure("y", [0, 1, 2, 2, 5], [2, 1, 0.5, 0.6, 0.1])
+    study.condition(study.period(pair=0, k="k * a0")).measure("z", [3, 1], [0.5, 0.4])
+    study.condition(study.period(drive="C", B=1)).measure("z", 7, 0.1)
+    return study
+
+
+BINDING_NAMES = "a0", "k", "back", "sd", "n"
+BINDING_POINTS = np.exp(np.random.default_rng(3).normal(0, [0.3, 4, 4, 0.3, 0.2], (11, 5)))
+
+
+def test_stiff_and_mild_points_under_several_conditions(binding):
+    check_against_precise(binding, BINDING_NAMES, *BINDING_POINTS)
+
+
+@pytest.mark.parametrize("detail", Detail)
+def test_a_point_depends_on_no_other_nor_on_the_threads(binding, detail):
+    likelihood = binding.likelihood(*BINDING_NAMES)
+    points = np.vstack([BINDING_POINTS, [math.nan] * 5])
+    together = pickle.loads(pickle.dumps(likelihood)).evaluate(points, detail, Control(0, Threads(3)))
+    assert together.failures.keys() == {len(points) - 1}
+    for i, point in enumerate(points):
+        alone = evaluate(likelihood, point, detail=detail)
+        assert alone.nllh[0] == together.nllh[i]
+        if detail:
+            assert (alone.gradient[0] == together.gradient[i]).all()
+
+
+def test_one_lane_gives_the_same_bits(binding):
+    wide, narrow = (
+        evaluate(binding.likelihood(*BINDING_NAMES, lanes=n), *BINDING_POINTS, detail=Detail.GRADIENT)
+        for n in (None, 1)
+    )
+    assert (wide.gradient == narrow.gradient).all()
+
+
+def test_curvature_matches_differences_of_the_predictions(binding):
+    precise, point = binding.likelihood(*BINDING_NAMES, rtol=1e-11), np.array([1, 2, 1, 0.3, 2])
+    expected = differences.curvature(precise, point, ALONE)
+    found = evaluate(precise, point, detail=Detail.CURVATURE).curvature[0]
+    assert found == pytest.approx(expected, rel=1e-5, abs=1e-5)
+
+
+def test_a_tape_that_is_too_short_is_retried(binding, monkeypatch):
+    expected = evaluate(binding.likelihood(*BINDING_NAMES), *BINDING_POINTS, detail=Detail.GRADIENT)
+    monkeypatch.setattr("rxnc.runtime.scoring._FIRST_HEAP", 2**9)
+    found = evaluate(binding.likelihood(*BINDING_NAMES), *BINDING_POINTS, detail=Detail.GRADIENT)
+    assert (found.gradient == expected.gradient).all()
+
+
+def test_the_step_limit_fails_only_its_point(binding):
+    likelihood = binding.likelihood(*BINDING_NAMES, max_steps=3)
+    assert "raise `max_steps`" in evaluate(likelihood, BINDING_POINTS[0]).failures[0]
+
+
+def test_a_blow_up_is_named():
+    likelihood = Study("var x = 1\nparam k = 1\nx' = k * x^2" + OBSERVED).measure("y", 2, 0)
+    found = evaluate(likelihood.likelihood("k"), [1], [0.25])
+    assert "`x` blows up at time 1" in found.failures[0]
+    assert found.chi2 == pytest.approx([math.inf, 4])
+
+
+def test_a_delay_gets_differences():
+    study = Study("var x = 1\nparam k = 1, lag = 1\nx' = -k * delay(x, lag)" + OBSERVED)
+    found = evaluate(study.measure("y", 1.5, 0).likelihood("k", "lag"), [1, 1], detail=Detail.CURVATURE)
+    x, slopes = 1 - 1.5 + 0.5**2 / 2, np.array([-1.5 + 0.5**2, -0.5])
+    assert found.gradient[0] == pytest.approx(x * slopes, rel=1e-5)
+    assert found.curvature[0] == pytest.approx(np.outer(slopes, slopes), rel=1e-5)
+
+
+def test_a_trigger_that_jumps_gets_differences():
+    text = "var x = 0, on = 0\nparam lag = 1\nx' = on\nwhen floor(time / lag) > 0.5: on = 1"
+    likelihood = Study(text + OBSERVED).measure("y", 3, 0).likelihood("lag")
+    assert evaluate(likelihood, [1.2], detail=Detail.GRADIENT).gradient[0] == pytest.approx([-1.8])
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("var x = 1\nx' = noise(w)", "noise in an equation"),
+        ("var x = r\nrandom r ~ normal(0, 1)", "the `random` `r`"),
+        ("species x = 1\nx -> @ 1 after 2", "the delay of"),
+    ],
+)
+def test_chance_is_refused_by_name(text, complaint):
+    with pytest.raises(RxnError, match=complaint):
+        Study(text + OBSERVED).measure("y", 1, 0).likelihood()
+
+
+def test_the_clock_at_draws_from_its_prior():
+    """Many of these are stiff in part, where a gradient can be wrong beside a right value."""
+    clock = Clock()
+    points, directions = clock.draws(8, decades=2), np.random.default_rng(4).normal(size=(8, 103))
+    precise, shifts = clock.likelihood(rtol=1e-11), points * directions * 1e-5
+    up, down = (evaluate(precise, *points + sign * shifts).nllh for sign in (1, -1))
+    found = evaluate(clock.likelihood(only_steers=True, rtol=1e-5), *points, detail=Detail.GRADIENT)
+    sizes = np.linalg.norm(found.gradient * points, axis=1) * 1e-5
+    assert (np.abs((found.gradient * shifts).sum(axis=1) - (up - down) / 2) < 1e-4 * sizes).all()
