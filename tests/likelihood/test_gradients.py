@@ -108,9 +108,9 @@ def test_a_switching_time_and_a_power_of_0():
 EVENTS = """
 var x = 0, w = 1, level = 1
 param period = 1, k = 0.5, fast = 1, limit = 0.8, dose = 0.3
-x' = if w < limit then level else -k * x
+x' = if w < limit then level else k * x
 w' = -k * w + x + fast * (x - w) * (1 + sin(time))
-when w > limit + 0.3: w = w * dose + time / 10, level = level * k
+when w > limit + 0.3: x = w * dose + time / 10, level = level * k
 every period from dose: x = x + dose
 observe y ~ normal(x + w, 0.5)
 """
@@ -153,7 +153,9 @@ def test_stiff_and_mild_points_under_several_conditions(binding):
 def test_a_point_depends_on_no_other_nor_on_the_threads(binding, detail):
     likelihood = binding.likelihood(*BINDING_NAMES)
     points = np.vstack([BINDING_POINTS, [math.nan] * 5])
-    together = pickle.loads(pickle.dumps(likelihood)).evaluate(points, detail, Control(0, Threads(3)))
+    together = pickle.loads(pickle.dumps(likelihood)).evaluate(
+        points, detail, Control(0, Threads(3))
+    )
     assert together.failures.keys() == {len(points) - 1}
     for i, point in enumerate(points):
         alone = evaluate(likelihood, point, detail=detail)
@@ -164,7 +166,9 @@ def test_a_point_depends_on_no_other_nor_on_the_threads(binding, detail):
 
 def test_one_lane_gives_the_same_bits(binding):
     wide, narrow = (
-        evaluate(binding.likelihood(*BINDING_NAMES, lanes=n), *BINDING_POINTS, detail=Detail.GRADIENT)
+        evaluate(
+            binding.likelihood(*BINDING_NAMES, lanes=n), *BINDING_POINTS, detail=Detail.GRADIENT
+        )
         for n in (None, 1)
     )
     assert (wide.gradient == narrow.gradient).all()
@@ -198,7 +202,9 @@ def test_a_blow_up_is_named():
 
 def test_a_delay_gets_differences():
     study = Study("var x = 1\nparam k = 1, lag = 1\nx' = -k * delay(x, lag)" + OBSERVED)
-    found = evaluate(study.measure("y", 1.5, 0).likelihood("k", "lag"), [1, 1], detail=Detail.CURVATURE)
+    found = evaluate(
+        study.measure("y", 1.5, 0).likelihood("k", "lag"), [1, 1], detail=Detail.CURVATURE
+    )
     x, slopes = 1 - 1.5 + 0.5**2 / 2, np.array([-1.5 + 0.5**2, -0.5])
     assert found.gradient[0] == pytest.approx(x * slopes, rel=1e-5)
     assert found.curvature[0] == pytest.approx(np.outer(slopes, slopes), rel=1e-5)

@@ -31,7 +31,9 @@ class Clock:
 
     def _observe(self, values, sds):
         series = tuple(
-            Series("data", name, 0, Distribution("normal", (symbol(name), constant(sd))), TIMES, row)
+            Series(
+                "data", name, 0, Distribution("normal", (symbol(name), constant(sd))), TIMES, row
+            )
             for name, row, sd in zip(self.species, values, sds, strict=True)
         )
         self.problem = Problem((Condition("light and dark"),), series)

@@ -111,7 +111,7 @@ class Sensitivities(Observer):
         error, rise, gap = (total.value for total in sums)
         error *= _LENIENCE**-2
         matters = (error > measures.error) & (error < math.inf) & (h > time * _SHORTEST)
-        stiffness = maximum(rise / gap, measures.stiffness)
+        stiffness = maximum(measures.stiffness, rise / gap)
         return measures._replace(
             error=select(matters, error, measures.error),
             stiffness=select(matters, stiffness, measures.stiffness),

@@ -177,7 +177,7 @@ class Interpreter:
         lanes: Value,
     ) -> None:
         """Sets `rates` to the tangents for one free parameter in each lane, or for the probe where
-        `direction` is -1. The `snapshots`' tangents are 0 unless the direction `moves` the state."""
+        `direction` is -1. The `snapshots` count as 0 unless the direction `moves` the state."""
         self._code.call(self._push, first, end, direction, snapshots, moves, lanes, inline=False)
 
     def _push(
