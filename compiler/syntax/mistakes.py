@@ -18,6 +18,7 @@ EXAMPLES = {
     "random": "random dose ~ normal(60, 10)",
     "fn": "fn saturation(x, k) = x / (k + x)",
     "property": "property high = F[0, 10] (A > 5)",
+    "automaton": "automaton busy[0, 10] { location idle while A < 5 }",
     "prior": "prior k1, k2 ~ loguniform(0.01, 1)",
     "solve": "solve x + y == total for x",
     "size": "size 1000",
@@ -153,6 +154,15 @@ def unexpected(
     if hint is None and first.kind in EXAMPLES:
         hint = f"for example: {EXAMPLES[first.kind]}"
     return token.error(f"expected {_listed(acceptable)}, not {_describe(token)}", hint)
+
+
+def unexpected_in_block(token: Node, acceptable: set[str]) -> SourceError:
+    if "location" in acceptable:
+        wanted = "`var`, `location`, `final`, `in`, an edge, `accept if`, `result` or `}`"
+    else:
+        wanted = _listed({"$END" if kind == "NEWLINE" else kind for kind in acceptable - {"}"}})
+    hint = _FOREIGN.get(token.kind, "an edge reads `low -> high on label when x > 5: n = n + 1`")
+    return token.error(f"expected {wanted}, not {_describe(token)}", hint)
 
 
 def _is_meant_as_name(token: Node, fed: list[Node], acceptable: set[str]) -> bool:

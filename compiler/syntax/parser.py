@@ -111,11 +111,17 @@ class _StatementReader:
             if token.kind != "NEWLINE":
                 self._token = next(self._stream)
                 self._feed(token)
+            elif token.text and self._is_in_block(self._open[-1:]) and not self._continues:
+                self._token, self._line_break = next(self._stream), None
+                self._feed(token)
             elif token.text and (self._open or self._continues):
                 self._line_break = mistakes.LineBreak(token, self._fed[-1])
                 self._token = next(self._stream)
             else:
                 return self._finish(token)
+
+    def _is_in_block(self, brackets: list[int]) -> bool:
+        return any(self._fed[index].kind == "{" for index in brackets)
 
     def _feed(self, token: Node) -> None:
         if token.kind == "WORD":
@@ -171,6 +177,9 @@ class _StatementReader:
 
     def _failure(self, token: Node) -> SourceError:
         line_break, brackets = self._line_break, [self._fed[index] for index in self._open]
+        if self._is_in_block(self._open) and token.text:
+            self._skip_rest(token)
+            return mistakes.unexpected_in_block(token, self._acceptable())
         if line_break is not None and mistakes.swallowed_a_statement(line_break, token):
             self.resume_at = line_break.newline.end
             return mistakes.unfinished(line_break, brackets)
@@ -192,10 +201,12 @@ class _StatementReader:
     def _skip_rest(self, failed: Node) -> None:
         """Resume on the first later line that does not plainly continue this statement."""
         depth = len(self._open)
-        last = failed
+        last, is_in_block = failed, self._is_in_block(self._open)
         for token in tokens(failed.source, failed.start):
             self.resume_at = token.end
-            if token.kind != "NEWLINE":
+            if is_in_block:
+                is_in_block, depth, last = token.kind != "}", 0, token
+            elif token.kind != "NEWLINE":
                 depth += (token.kind in _CLOSER) - (token.kind in _CLOSER.values())
                 last = token
             elif (depth <= 0 and last.text not in _CONTINUES_LINE) or mistakes.starts_statement(

@@ -34,7 +34,7 @@ def check_delay(delay: Expr, node: Node) -> None:
 
 
 def _check_path_operator(expr: Expr, node: Node, dependence: Dependence) -> None:
-    bounds = () if expr.op in ("robustness", "automaton") else expr.args[:2]
+    bounds = () if expr.op == "robustness" else expr.args[:2]
     for bound in bounds:
         if uses := dependence.uses(bound):
             raise node.error(
@@ -57,7 +57,7 @@ def _check_path_operator(expr: Expr, node: Node, dependence: Dependence) -> None
                 "a path quantity cannot stand inside a temporal operator or another quantity",
                 "compare it at the top level of the property",
             )
-        if uses & Uses.FORMULA and OPERATORS[expr.op].takes[-1] == "n":
+        if uses & Uses.FORMULA and OPERATORS[expr.op].takes[-1] != "b":
             raise node.error("this path quantity takes a number, not a temporal formula")
 
 

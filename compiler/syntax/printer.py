@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import cast
 
+from rxnc.compiler.diagnostics import Span
+from rxnc.compiler.ir.automata import is_acceptance
 from rxnc.compiler.ir.dependence import Dependence, Uses
 from rxnc.compiler.ir.distributions import Distribution
 from rxnc.compiler.ir.experiment import Call, Dataset, OptionValue, Recorded, Setting
@@ -14,7 +16,9 @@ from rxnc.compiler.ir.expr import ONE, ZERO, Expr, make, symbol
 from rxnc.compiler.ir.inlining import declared_names, fresh_name, names_in
 from rxnc.compiler.ir.model import Definition, Event, Model, Parameter, Reaction, Side
 from rxnc.compiler.syntax.dynamics import EVENT_FLAGS
+from rxnc.compiler.syntax.faults import Faults
 from rxnc.compiler.syntax.libraries import library_of
+from rxnc.compiler.syntax.parser import parse
 from rxnc.compiler.syntax.spelling import GAP, Level, Speller, format_name
 
 _WIDTH = 100
@@ -61,7 +65,7 @@ class _Printer:
         settings += self.settings()
         own = {name: self.definition(name) for name, module in libraries.items() if not module}
         # One that hides a built-in function of this text would change what the text means.
-        definitions = [line for name, line in own.items() if name not in self.spell.called]
+        definitions = [line for name, line in own.items() if line and name not in self.spell.called]
         notes = [f"# {line}" for note in model.notes for line in note.splitlines()]
         return [notes, settings, *body, definitions]
 
@@ -197,6 +201,9 @@ class _Printer:
 
     def definition(self, name: str) -> str:
         entry: Definition = self.model.definitions[name]
+        node = entry.body.args[0] if is_acceptance(entry.body) else entry.body
+        if node.op == "automaton" and name in (node.value.name, node.value.result_name):
+            return _block_at(entry.span) if name == node.value.name else ""
         # An argument must not hide a name that inlining brought into the body.
         taken = set(names_in(entry.body))
         arguments = [fresh_name(argument, taken) for argument in entry.arguments]
@@ -210,6 +217,13 @@ class _Printer:
         if arguments or not entry.is_property:
             head += f"({', '.join(written[entry.bracketed :])})"
         return f"{head} ={GAP}{body}"
+
+
+def _block_at(name: Span | None) -> str:
+    """An automaton as its author wrote it, which its results are part of."""
+    assert name is not None
+    statements = parse(name.source, Faults())
+    return next(node for node in statements if node.start <= name.start < node.end).span.text
 
 
 def _clause(keyword: str, items: list[str]) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from enum import IntEnum, auto
 
 from rxnc.compiler.diagnostics import error
+from rxnc.compiler.ir.automata import automaton_of, is_acceptance
 from rxnc.compiler.ir.distributions import FAMILIES, Distribution
 from rxnc.compiler.ir.expr import ZERO, Expr
 from rxnc.compiler.syntax import builtins, limits
@@ -112,6 +113,8 @@ class Speller:
         op, args = expr.op, expr.args
         if op == "ne" and args[1] is ZERO and args[0] in self.conditions:
             return Level.ATOM, [(args[0], Level.ATOM)]
+        if is_acceptance(expr):
+            return Level.ATOM, self._applied(args[0])
         if op == "or" and args[0].op == "not":
             premise = (args[0].args[0], Level.OR)
             return Level.IMPLIES, [premise, f" implies{GAP}", (args[1], Level.IMPLIES)]
@@ -158,12 +161,17 @@ class Speller:
             if expr.is_boolean and args[2].op in ("eventually", "always"):
                 return [*head, " ", (args[2], Level.ATOM)]
             return [*head, *self._list(" (" if expr.is_boolean else "(", args[2:], ")")]
+        if op == "automaton":
+            automaton = automaton_of(expr)
+            name, given = format_name(automaton.result_name or automaton.name), automaton.arguments
+            brackets = [*self._list("[", given[:2], "]"), *self._list("(", given[2:], ")")]
+            return [name, *brackets] if given else [name]
         if op in ("draw", "random"):
             return self._drawn(expr.value.family, expr.value.truncated, args)
         if op in ("noise", "column"):
             self.called.add(op)
             return [f"{op}({format_name(expr.value)})"]
-        if op in ("state", "input", "argument"):
+        if op in ("state", "input", "argument", "register"):
             return [f"{op}[{expr.value}]"]
         return self._call("d" if op == "derivative" else op, args)
 

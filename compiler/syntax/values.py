@@ -13,7 +13,7 @@ from rxnc.compiler.ir.dependence import Uses
 from rxnc.compiler.ir.distributions import Distribution
 from rxnc.compiler.ir.expr import Expr, constant, make, postorder, symbol
 from rxnc.compiler.ir.model import Definition, Let, Location, Parameter, State
-from rxnc.compiler.syntax import builtins, calls
+from rxnc.compiler.syntax import automata, builtins, calls
 from rxnc.compiler.syntax.cycles import in_order_of_use
 from rxnc.compiler.syntax.expressions import Reader
 from rxnc.compiler.syntax.places import INSTANT, PER_RUN, WHOLE_PATH, Place
@@ -28,6 +28,7 @@ KINDS = {
     "let": "`let`",
     "fn": "function",
     "property": "property",
+    "automaton": "property",
 }
 """What each statement declares."""
 
@@ -46,32 +47,34 @@ _VOLUME = Place("the size of a compartment", INSTANT)
 class Declared(NamedTuple):
     keyword: str
     node: Node
-    """Its first child is the name."""
-
-    @property
-    def name(self) -> Node:
-        name: Node = self.node.children[0]
-        return name
+    name: Node
 
 
 def declared_by(statement: Node) -> list[Declared]:
     if statement.kind in ("fn", "property"):
-        return [Declared(statement.kind, statement)]
-    return [Declared(statement.kind, item) for item in statement.children]
+        return [Declared(statement.kind, statement, statement.children[0])]
+    if statement.kind == "automaton":
+        results = automata.parts(statement, "result")
+        names = [part.children[0] for part in (statement, *results)]
+        return [Declared(statement.kind, statement, name) for name in names]
+    return [Declared(statement.kind, item, item.children[0]) for item in statement.children]
 
 
 def check_values(scope: Scope, declared: dict[str, Declared]) -> None:
     """Check each after those that it uses, whatever their order in the file."""
     graph = {
-        name: [used for used in _used_names(scope, *item) if used in declared]
+        name: [used for used in _used_names(scope, item) if used in declared]
         for name, item in declared.items()
     }
     for name in in_order_of_use(scope, graph):
-        keyword, node = declared[name]
+        keyword, node, token = declared[name]
         with scope.faults:
-            _CHECKS[keyword](scope, keyword, *node.children)
-    for name, (keyword, node) in declared.items():
-        if keyword not in ("fn", "property") and node.children[-1] is not None:
+            if keyword != "automaton":
+                _CHECKS[keyword](scope, keyword, *node.children)
+            elif token is node.children[0]:
+                automata.check_automaton(scope, node, _arguments(token, _block_formals(node)))
+    for name, (keyword, node, _) in declared.items():
+        if KINDS[keyword] not in CALLABLES and node.children[-1] is not None:
             with scope.faults:
                 scope.locations[name] = _location(scope, *node.children[-1].children)
         if keyword == "param" and node.children[2] is not None and name in scope.parameters:
@@ -79,15 +82,23 @@ def check_values(scope: Scope, declared: dict[str, Declared]) -> None:
                 _set_prior(scope, name, node.children[2])
 
 
-def _used_names(scope: Scope, keyword: str, node: Node) -> Iterator[str]:
+def _used_names(scope: Scope, item: Declared) -> Iterator[str]:
     """The names that the value needs. Priors and compartments are read later."""
+    keyword, node, token = item
     hidden: set[str] = set()
-    if keyword in ("fn", "property"):
+    not_values: set[Node] = set()
+    root: Node | None
+    if keyword == "automaton":
+        if token is not node.children[0]:
+            yield node.children[0].text
+            return
+        hidden = {formal.text for formal in _block_formals(node)} | automata.own_names(node)
+        root, not_values = node, automata.headings(node)
+    elif keyword in ("fn", "property"):
         hidden = {formal.text for formal in formals(*node.children[1:3])}
         root = node.children[3]
     else:
         root = node.children[1] or node.children[2]
-    not_values: set[Node] = set()
     for part in root.walk() if root is not None and root.kind != "location" else ():
         if part.kind in ("call", "windowed"):
             name = part.children[0]
@@ -146,16 +157,26 @@ def formals(window: Node | None, arguments: Node | None) -> list[Node]:
     return [item for brackets in (window, arguments) if brackets for item in brackets.items]
 
 
-def _definition(
-    scope: Scope, keyword: str, name: Node, window: Node | None, arguments: Node | None, body: Node
-) -> None:
+def _block_formals(statement: Node) -> list[Node]:
+    """Without round brackets, what stands in an automaton's square ones is its window itself."""
+    return formals(*statement.children[1:3]) if statement.children[2] else []
+
+
+def _arguments(name: Node, nodes: list[Node]) -> dict[str, Expr]:
     local: dict[str, Expr] = {}
-    for formal in formals(window, arguments):
+    for formal in nodes:
         if formal.kind != "NAME":
             raise formal.error("expected a name for the argument")
         if formal.text in local:
             raise formal.error(f"`{name.text}` has two arguments called `{formal.text}`")
         local[formal.text] = make("argument", value=len(local))
+    return local
+
+
+def _definition(
+    scope: Scope, keyword: str, name: Node, window: Node | None, arguments: Node | None, body: Node
+) -> None:
+    local = _arguments(name, formals(window, arguments))
     if window is not None and not (arguments and arguments.items):
         raise window.error(
             "a definition with square brackets needs arguments in round brackets too",

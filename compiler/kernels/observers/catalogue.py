@@ -27,6 +27,10 @@ def observer_for(run: Run, node: Expr) -> PathObserver:
         return _verdict(run, node)
     if node.op == "robustness":
         return _robustness(run, node)
+    if node.op == "automaton":
+        from rxnc.compiler.kernels.observers.automaton import AutomatonObserver
+
+        return AutomatonObserver(run, node)
     if not paths.is_flat(node):
         if node.op in ("first", "rises"):
             return _general(run, node)

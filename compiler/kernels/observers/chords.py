@@ -9,6 +9,7 @@ from functools import reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 from rxnc.compiler.codegen.lanes import Operand, Value, maximum, minimum, next_up, select, sqrt
+from rxnc.compiler.codegen.memory import Variable
 from rxnc.compiler.ir.expr import TIME, Expr, fold, postorder
 from rxnc.compiler.kernels.contracts import Segment
 from rxnc.compiler.kernels.point import Point
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 _SHORTEST = 2.0**-50
 # Near a zero, the tolerance is relative to this share of the largest size so far in the segment.
 _LEAST_SIZE = 2.0**-20
+_PEAK_TOLERANCE = 1e-13
 
 
 class Chord(NamedTuple):
@@ -45,6 +47,8 @@ def degree(segment: Segment, root: Expr) -> float:
             return max(degrees, default=0)
         if node.op == "mul" or (node.op == "div" and not degrees[1]):
             return sum(degrees)
+        if node.op == "pow" and node.args[1].is_constant and node.args[1].value in range(1, 17):
+            return degrees[0] * float(node.args[1].value)
         return math.inf
 
     return fold(root, combine)
@@ -112,3 +116,21 @@ def chords(
         cursor.set(end, taken)
         value.set(last, taken)
         going.set(lanes & (cursor.value < segment.end))
+
+
+def raise_to_peak(peak: Variable, segment: Segment, expr: Expr, is_instant: bool = False) -> None:
+    """Raises `peak` to the supremum over the segment, or to the value at its start. NaN sticks."""
+
+    def include(value: Value, lanes: Value) -> None:
+        peak.set(value, lanes & ((value > peak.value) | value.is_nan()))
+
+    def overshoot(ranges: Ranges, expr: Expr) -> Value:
+        return minimum(ranges.excursion(expr), ranges(expr).hi - peak.value)
+
+    if is_instant or degree(segment, expr) == 0:
+        include(segment.at(segment.start)(expr), segment.live)
+        return
+    with segment.run.code.when(segment.live):
+        with chords(segment, expr, _PEAK_TOLERANCE, overshoot) as chord:
+            include(chord.first, chord.live)
+            include(chord.last, chord.live)

@@ -5,23 +5,18 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import reduce
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rxnc.compiler.codegen.lanes import MASK, Value, fma, maximum, minimum, select
-from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir import paths
 from rxnc.compiler.ir.expr import ZERO, Expr
 from rxnc.compiler.kernels.contracts import Jump, PathObserver, Segment
 from rxnc.compiler.kernels.crossings import pieces
-from rxnc.compiler.kernels.observers.chords import chords, degree
+from rxnc.compiler.kernels.observers.causes import Causes
+from rxnc.compiler.kernels.observers.chords import chords, degree, raise_to_peak
 from rxnc.compiler.kernels.run import Run
 
-if TYPE_CHECKING:
-    from rxnc.compiler.kernels.crossings.ranges import Ranges
-
-_PEAK_TOLERANCE = 1e-13
 # On a stretch this straight, the Gauss rule is exact to rounding, or to about 1e-8 at a corner.
 _GAUSS_NODES, _QUADRATURE_BEND = 5, 1e-4
 
@@ -80,22 +75,12 @@ class Extremum(Quantity):
 
     def observe(self, segment: Segment) -> None:
         part = self.clipped(segment)
-        if degree(segment, self._expr) == 0:
-            self._include(part.at(part.start)(self._expr), part.live)
-            return
-        with self.code.when(part.live):
-            with chords(part, self._expr, _PEAK_TOLERANCE, self._overshoot) as chord:
-                self._include(chord.first, chord.live)
-                self._include(chord.last, chord.live)
+        raise_to_peak(self.value, part, self._expr)
+        if degree(segment, self._expr) > 0:
             closes = part.live & (segment.end > self.hi)
             with self.code.when(closes, rare=True):
-                self._include(part.at(part.end)(self._expr), closes)
-
-    def _overshoot(self, ranges: Ranges, expr: Expr) -> Value:
-        return minimum(ranges.excursion(expr), ranges(expr).hi - self.value.value)
-
-    def _include(self, value: Value, lanes: Value) -> None:
-        self.value.set(value, lanes & ((value > self.value.value) | value.is_nan()))
+                last = replace(part, live=closes, start=part.end)
+                raise_to_peak(self.value, last, self._expr, is_instant=True)
 
     @property
     def result(self) -> Value:
@@ -121,7 +106,8 @@ class UntilRobustness(Extremum):
         throughout = FUNCTIONS["min"](point(self._meanwhile), before)
         if self._lo is not ZERO:
             before = select(segment.start < self.lo, throughout, before)
-        self._include(FUNCTIONS["min"](point(self._expr), before), self.clipped(segment).live)
+        here = FUNCTIONS["min"](point(self._expr), before)
+        self.value.set(FUNCTIONS["max"](here, self.value.value), self.clipped(segment).live)
         self._so_far.set(throughout, segment.live)
 
 
@@ -204,34 +190,19 @@ class Rises(Quantity):
 
 
 class Fired(Quantity):
-    """Both directions of a reversible reaction count."""
-
     def __init__(self, run: Run, node: Expr) -> None:
         super().__init__(run, node)
-        system, label = run.system, node.value
-        self._channels = [j for j, c in enumerate(system.channels) if c.label == label]
-        self._actions = [i for i, a in enumerate(system.actions) if a.event.label == label]
-        self._has_seen_firings = False
+        self._causes = Causes(run, [node.value])
 
     def observe(self, segment: Segment) -> None:
         """Only jumps matter."""
 
     def jump(self, jump: Jump) -> None:
-        time = self.run.time.value
-        lanes = jump.lanes & (time >= self.lo) & (time <= self.hi)
-        if jump.firings is not None and self._channels:
-            self._has_seen_firings = True
-            self.value.add(jump.firings(self._channels), lanes)
-        if jump.action is not None:
-            for index in self._actions:
-                self.value.add(1.0, lanes & (self.code.constant(index) == jump.action))
+        if (count := self._causes.count(jump)) is not None:
+            time = self.run.time.value
+            self.value.add(count, jump.lanes & (time >= self.lo) & (time <= self.hi))
 
     @property
     def result(self) -> Value:
-        if not (self._has_seen_firings or self._actions):
-            raise error(
-                f"`fired` cannot count `{self.node.value}` under `{self.run.system.engine}`, "
-                "where reactions do not fire one by one",
-                hint="use `engine = ssa`, or take the `integral` of the reaction's rate",
-            )
+        self._causes.require_seen("`fired` cannot count")
         return self.value.value
