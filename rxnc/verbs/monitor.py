@@ -170,7 +170,7 @@ def _combined(formula: Expr, brackets: dict[Expr, Reals]) -> Bracket:
     def combine(node: Expr, operands: list[Reals]) -> Reals:
         if node.op == "not":
             return -operands[0][::-1]
-        return (np.minimum if node.op == "and" else np.maximum)(*operands)  # type: ignore[no-any-return]
+        return (np.minimum if node.op == "and" else np.maximum)(*operands)
 
     outermost = postorder([formula], paths.is_logical)
     known = {node: brackets[_timed(node)] for node in outermost if not paths.is_logical(node)}

@@ -158,3 +158,14 @@ def test_a_run_stops_soon_after_its_verdict(formula):
 def test_refusals(model, question, message):
     with pytest.raises(rxnc.RxnError, match=message):
         model.estimate(question)
+
+
+def test_brownian_motion():
+    model = rxnc.compile("var w = 0\nw' = noise(b)")
+    expected = {"max[0, 1](w)": math.sqrt(2 / math.pi), "integral[0, 1](w^2)": 0.5}
+    check(model, expected, runs=2000, tolerance=0.01)
+    texts = ["F[0, 0.5] G[0, 0.5] (w > 0)", "robustness(F[0, 0.5] G[0, 0.5] (w > 0))"]
+    holds, margin = values_of_runs(model, texts, 200).T
+    is_clear = abs(margin) > 0.005
+    np.testing.assert_array_equal(holds[is_clear], margin[is_clear] > 0)
+    assert 0.1 < holds[is_clear].mean() < 0.9

@@ -91,8 +91,8 @@ class AutomatonObserver(PathObserver):
             if not part.is_constant(*self._conditions):
                 crossing = first_change(part, self._conditions)
                 part = replace(part, end=minimum(crossing.time, part.end))
-                for atom, tie in crossing.ties.items():
-                    ties[atom].set(tie & (crossing.time == part.end), moving)
+                for atom, passes in crossing.ties.items():
+                    ties[atom].set(passes & (crossing.time == part.end), moving)
             self._flow(part)
             cursor.set(part.end, moving)
             going.set(self._open.value & (fired | (moving & (part.end < segment.end))))

@@ -12,7 +12,7 @@ from rxnc.compiler.kernels.observers.flat import FlatMonitor
 from rxnc.compiler.kernels.observers.motion import is_replay, moves
 from rxnc.compiler.kernels.run import Run
 
-_QUANTITIES = {
+_QUANTITIES: dict[str, type[PathObserver]] = {
     "at": quantities.At,
     "mean": quantities.Integral,
     "integral": quantities.Integral,
@@ -77,5 +77,6 @@ def _robustness(run: Run, node: Expr) -> PathObserver:
 
 
 def _simple_shape(run: Run, formula: Expr) -> deadlines.Shape | None:
-    changes_at_random = not (moves(run, formula) or run.system.actions)
+    changes_at_random = run.system.engine == "ssa" and not run.system.actions
+    changes_at_random &= not moves(run, formula)
     return deadlines.shape_of(formula) if changes_at_random else None

@@ -12,6 +12,7 @@ from rxnc.compiler.codegen.lanes import Operand, Value, maximum, minimum, next_u
 from rxnc.compiler.codegen.memory import Variable
 from rxnc.compiler.ir.expr import TIME, Expr, fold, postorder
 from rxnc.compiler.kernels.contracts import Segment
+from rxnc.compiler.kernels.observers.motion import is_diffusion
 from rxnc.compiler.kernels.point import Point
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ _SHORTEST = 2.0**-50
 # Near a zero, the tolerance is relative to this share of the largest size so far in the segment.
 _LEAST_SIZE = 2.0**-20
 _PEAK_TOLERANCE = 1e-13
+_ROUGHNESS = 1e-2
 
 
 class Chord(NamedTuple):
@@ -89,7 +91,10 @@ def chords(
     code, origin = segment.run.code, segment.at(segment.start)
     going, cursor, value = map(code.variable, (segment.live, segment.start, origin(expr)))
     stride, patience = code.variable(math.inf), code.variable(_SHORTEST)
-    largest = code.variable(_size(origin, expr))
+    largest, least_allowed = code.variable(_size(origin, expr)), code.constant(0.0)
+    if is_diffusion(segment.run):
+        least, greatest = Ranges(segment, segment.start, segment.end)(expr)
+        least_allowed = select(greatest - least < math.inf, greatest - least, 0.0) * _ROUGHNESS
     with code.while_any(lambda: going.value) as lanes:
         start, first = cursor.value, value.value
         scale = maximum(start, (segment.end - segment.start) * _LEAST_SIZE)
@@ -98,6 +103,7 @@ def chords(
         point, ranges = segment.at(end), Ranges(segment, start, end)
         last, size = point(expr), _size(point, expr)
         allowed = maximum(size, largest.value * _LEAST_SIZE) * tolerance
+        allowed = maximum(allowed, least_allowed)
         error = deviation(ranges, expr)
         is_level = (ranges(expr).lo == ranges(expr).hi) | ranges.is_undefined(expr)
         is_close = (error <= allowed) & (abs(last - first) < math.inf)

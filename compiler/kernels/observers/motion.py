@@ -11,7 +11,13 @@ def is_replay(run: Run) -> bool:
     return run.system.engine == "replay"
 
 
+def is_diffusion(run: Run) -> bool:
+    """Whether segments stand for a rough path, and so are right only to a share of their rise."""
+    return run.system.engine in ("sde", "cle")
+
+
 def moves(run: Run, expr: Expr) -> bool:
     """Whether the expression may change between jumps of the state."""
-    only_jumps = run.system.engine == "ssa" or run.request.choice("interpolation") == "constant"
+    only_jumps = run.system.engine in ("ssa", "tau")
+    only_jumps |= run.request.choice("interpolation") == "constant"
     return bool(expr.varies - ({"path", "state"} if only_jumps else {"path"}))

@@ -127,9 +127,10 @@ class SustainedRobustness(PathObserver):
     def _look(self, lane: Value, known: Value) -> None:
         shape, code = self._shape, self.code
         log = _Log(self.run, self._buffer.lane(lane), self._columns)
-        times = (self.run.constants[x].broadcast()[lane] for x in (shape.lo, shape.hi, shape.wait))
+        times = (self.run.constants[x] for x in (shape.lo, shape.hi, shape.wait))
+        lo, hi, wait = (time.broadcast()[lane] for time in times)
         first, best = self._first.lane(lane), self._best.lane(lane)
-        search = _Search(log, self._groups[0], *times, code.variable(best[0], varying=False))
+        search = _Search(log, self._groups[0], lo, hi, wait, code.variable(best[0], varying=False))
         ready, likeliest = search.bound(first[0], known)
         # The likeliest group goes first, and then few others are worth reading.
         with code.range(ready, start=first[0] - (ready > first[0]).to_int()) as position:
@@ -207,8 +208,8 @@ class _Search:
         """Raises `best` to the exact value of each start in the group."""
         log, code = self._log, self._code
         to_the_end, least = code.scratch(_GROUP).lane(0), code.constant(math.inf)
-        for position in reversed(range(_GROUP)):
-            to_the_end[position] = least = minimum(log.row(group, position)[_HELD], least)
+        for i in reversed(range(_GROUP)):
+            to_the_end[i] = least = minimum(log.row(group, i)[_HELD], least)
         ahead = self._local(log[group].view(INT)[_BEYOND] << _SHIFT)
         afterwards, cursor = self._local(log[group][_CORE]), self._local(0)
         with code.loop() as loop:
