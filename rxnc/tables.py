@@ -54,6 +54,14 @@ class Table:
             return cells.astype(np.float64, copy=False)
         return self._parsed(name, cells)
 
+    def words(self, name: str) -> list[str]:
+        """Labels, of which a missing one is empty. The number 1.0 is the label 1."""
+        cells = require("pandas", "tables").Series(self._column(self._position(name)), dtype=object)
+        return [
+            str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell).strip()
+            for cell in cells.where(cells.notna(), "")
+        ]
+
     def _position(self, name: str) -> int:
         if self.names.count(name) > 1:
             raise error(f"{self.name} has more than one column `{name}`")

@@ -1,0 +1,207 @@
+"""A statement's data and free names, as the likelihood that `fit`, `profile` and `infer` use."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rxnc.compiler.diagnostics import error
+from rxnc.compiler.formats.petab import is_petab, read_petab
+from rxnc.compiler.ir.experiment import Dataset, Experiment, Setting
+from rxnc.compiler.ir.expr import Expr, constant, symbol
+from rxnc.compiler.ir.inlining import names_in
+from rxnc.compiler.ir.problem import Problem
+from rxnc.likelihoods import likelihood_of
+from rxnc.measurements import Sheet, copy_name, read_sheets
+from rxnc.planning import Plan
+from rxnc.runtime.control import Control
+from rxnc.runtime.likelihood import Likelihood
+from rxnc.runtime.space import Space
+from rxnc.searching import space_of
+from rxnc.synthetic import simulate_sheet, without_truth
+from rxnc.tables import read_table
+from rxnc.variants import rate_name
+
+
+@dataclass(frozen=True)
+class Calibration:
+    likelihood: Likelihood
+    space: Space
+    """A parameter that is `per` a column is there as its copies, such as `scale[gel1]`."""
+    problem: Problem
+    notes: list[str]
+
+
+def calibration(plan: Plan[Any], control: Control, only_steers: bool = False) -> Calibration:
+    """For the ODE. See `likelihood_of` for `only_steers`."""
+    space = space_of(plan)
+    data = gather(plan, control, space.names)
+    free = data.with_copies(space.names)
+    priors = dict(zip(space.names, space.priors, strict=True))
+    space = Space(
+        tuple(free),
+        tuple(priors[original] for original in free.values()),
+        np.array([data.values(plan, name)[0] for name in free]),
+    )
+    return Calibration(
+        data.likelihood(plan, space.names, only_steers), space, data.problem, data.notes
+    )
+
+
+@dataclass(frozen=True)
+class Data:
+    """The statement's data sets together, with its `given`."""
+
+    problem: Problem
+    copies: Mapping[str, list[str]]
+    """Of each parameter that is `per` a column."""
+    notes: list[str]
+
+    def with_copies(self, names: Sequence[str]) -> dict[str, str]:
+        """The names, or else their copies, each with the name that it came from."""
+        return {copy: name for name in names for copy in self.copies.get(name, [name])}
+
+    def values(self, plan: Plan[Any], name: str) -> Any:
+        """The value of a name or of a copy in each row of the statement's batch."""
+        return plan.inputs.column(self.problem.parameters.get(name, symbol(name)), None)
+
+    def likelihood(
+        self, plan: Plan[Any], names: Sequence[str], only_steers: bool = False
+    ) -> Likelihood:
+        return likelihood_of(
+            plan.variants, self.problem, names, plan.options, only_steers=only_steers
+        )
+
+
+def gather(plan: Plan[Any], control: Control, free: Collection[str]) -> Data:
+    chosen = sources(plan)
+    _require_ode(plan, chosen)
+    problems = [
+        read_petab(source).problem
+        for _, source in chosen.values()
+        if isinstance(source, Path) and is_petab(source)
+    ]
+    sheets, notes = without_truth(load_sheets(plan, control), {*free, *plan.given_names})
+    labels: dict[str, list[str]] = {}
+    if sheets:
+        problem, labels, more = read_sheets(plan.model, sheets)
+        problems, notes = [*problems, problem], notes + more
+    copies = {name: [copy_name(name, label) for label in labels[name]] for name in labels}
+
+    fitted: dict[str, float] = {}
+    for reference in plan.experiment.given_results:
+        fitted |= getattr(plan.earlier.get(reference.label), "parameters", {})
+    values = {
+        copy: constant(fitted[copy])
+        if copy in fitted and name not in plan.given_names
+        else symbol(name)
+        for name in copies
+        for copy in copies[name]
+    }
+    problem = replace(_joined(problems), parameters=values, given=_given(plan, free))
+    return Data(problem, copies, notes)
+
+
+def sources(plan: Plan[Any]) -> dict[str, tuple[Dataset, Any]]:
+    """The statement's data sets, each with its file, `simulate` or table from Python."""
+    declared, named, table = plan.model.datasets, plan.experiment.datasets, plan.table
+    chosen = {name: declared[name] for name in named or declared}
+    if table is None and not chosen:
+        raise error("there are no data", hint='declare them, as in `data wild = "wild.csv"`')
+    if table is None:
+        tables = {name: dataset.source for name, dataset in chosen.items()}
+    elif isinstance(table, Mapping) and table and all(map(_is_table, table.values())):
+        tables = {name: declared[name].source for name in named} | dict(table)
+    elif len(named) > 1:
+        raise error("`data` is one table for several data sets", hint="pass {name: table, ...}")
+    else:
+        tables = {named[0] if named else "data": table}
+    found = {}
+    for name, source in tables.items():
+        dataset = declared.get(name) or Dataset(Path())
+        if dataset.steady is None:
+            dataset = replace(dataset, steady=plan.experiment.steady)
+        found[name] = dataset, Path(source) if isinstance(source, str | os.PathLike) else source
+    return found
+
+
+def load_sheets(plan: Plan[Any], control: Control) -> list[Sheet]:
+    """The data sets that are tables, which is all but PEtab problems."""
+    sheets = []
+    for name, (dataset, source) in sources(plan).items():
+        if isinstance(source, Experiment):
+            sheets.append(simulate_sheet(plan.variants, name, dataset, control))
+        elif not (isinstance(source, Path) and is_petab(source)):
+            sheets.append(Sheet(name, dataset, read_table(source), plan.model.observations))
+    return sheets
+
+
+def _is_table(value: object) -> bool:
+    return isinstance(value, str | os.PathLike | Mapping) or hasattr(value, "columns")
+
+
+def _require_ode(plan: Plan[Any], chosen: Mapping[str, tuple[Dataset, Any]]) -> None:
+    if plan.options.engine == "ode":
+        return
+    hint = "add `with engine = ode` to compare the data with the deterministic model"
+    for name, (dataset, _) in chosen.items():
+        if dataset.per:
+            message = f"`{plan.experiment.verb}` has no likelihood for the single cells of `{name}`"
+            raise error(message, hint=hint)
+    if plan.options.engine or plan.engine == "sde":
+        raise error(f"`{plan.experiment.verb}` has no likelihood under `{plan.engine}`", hint=hint)
+
+
+def _given(plan: Plan[Any], free: Collection[str]) -> tuple[Setting, ...]:
+    """What `given`, `--set` and earlier results have set. A formula of other names stays one."""
+    model, lower, row = plan.model, plan.variant.lower, plan.inputs.table[0]
+    values = {
+        name: let.value
+        for name, let in lower.model.lets.items()
+        if name in model.lets and let.value is not model.lets[name].value
+    }
+    inputs = {name: name for name in (*model.parameters, *model.states, *model.lets)}
+    for name, source in (inputs | {x: rate_name(x) for x in plan.variants.directions}).items():
+        slot = lower.slots.get(source)
+        if slot is None or math.isnan(row[slot]):
+            continue
+        if row[slot] != lower.defaults[slot] or name in model.lets or name != source:
+            values[name] = constant(row[slot])
+    return tuple(
+        Setting(name, x) for name, x in (values | followers(plan)).items() if name not in free
+    )
+
+
+def followers(plan: Plan[Any]) -> dict[str, Expr]:
+    """The statement's settings that are formulas of other names, or of time."""
+    return {
+        name: value
+        for group in plan.experiment.given
+        for name, value, _ in group
+        if isinstance(value, Expr) and (value.varies or set(names_in(value)) - {name})
+    }
+
+
+def _joined(problems: Sequence[Problem]) -> Problem:
+    whole, *rest = problems
+    for part in rest:
+        before, added = (sum(len(series.times) for series in p.series) for p in (whole, part))
+        orders = [
+            np.arange(count) if p.order is None else p.order
+            for p, count in ((whole, before), (part, added))
+        ]
+        series = (replace(s, condition=s.condition + len(whole.conditions)) for s in part.series)
+        correlations = (c._replace(members=c.members + before) for c in part.correlations)
+        whole = Problem(
+            whole.conditions + part.conditions,
+            (*whole.series, *series),
+            correlations=(*whole.correlations, *correlations),
+            order=np.concatenate([orders[0], orders[1] + before]),
+        )
+    return whole

@@ -1,0 +1,226 @@
+"""`data fake = simulate ...`: a simulation, with noise drawn from the `observe` lines."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rxnc.compiler.diagnostics import error
+from rxnc.compiler.ir.distributions import Distribution
+from rxnc.compiler.ir.evaluate import evaluate
+from rxnc.compiler.ir.experiment import Dataset, Experiment, Recorded, Setting
+from rxnc.compiler.ir.expr import Expr, find, make, postorder, symbol
+from rxnc.compiler.ir.model import Observation
+from rxnc.compiler.ir.priors import _SCIPY
+from rxnc.compiler.ir.problem import Covariance
+from rxnc.correlations import Measured, correlations, sharing_options
+from rxnc.execution import Located
+from rxnc.measurements import Sheet
+from rxnc.options import POSITIVE
+from rxnc.planning import Plan
+from rxnc.runtime import simulation
+from rxnc.runtime.abi import ExperimentError
+from rxnc.runtime.control import Control
+from rxnc.runtime.kernel import Reals
+from rxnc.tables import Table
+from rxnc.variants import Variants
+from rxnc.verbs.simulate import MAX_SAMPLES
+
+
+def simulate_sheet(variants: Variants, name: str, dataset: Dataset, control: Control) -> Sheet:
+    """The same for every statement that uses it, whatever that statement's seed and `given`."""
+    experiment = dataset.source
+    assert isinstance(experiment, Experiment)
+    with Located(experiment.span):
+        options = dict(experiment.options)
+        snr = options.pop("snr", None)
+        if experiment.where or "record" in options:
+            raise error("synthetic data take no `where` or `record`: they hold what is observed")
+        observations = variants.model.observations
+        if snr and not observations:
+            names = variants.model.default_record or tuple(variants.model.states)
+            observations = {name: _with_known_sd(name) for name in names}
+        if not observations:
+            raise error("nothing is observed", hint="add `observe` lines, or `with snr = 100`")
+        operands = [x for o in observations.values() for x in o.distribution.operands]
+        parts = tuple(Recorded(x.digest, x) for x in _without_columns(operands))
+        plan: Plan[Any] = Plan(
+            variants, replace(experiment, options=options), options={"record": parts}
+        )
+        seed = zlib.crc32(name.encode()) if plan.options.seed is None else plan.options.seed
+        columns, values = _simulate(plan, replace(control, seed=seed, checkpoints=None))
+        random = np.random.default_rng([seed, zlib.crc32(name.encode())])
+        if snr:
+            ratio = symbol(snr.value) if isinstance(snr.value, str) else snr.value
+            is_valid = isinstance(ratio, Expr) and (
+                ratio.op != "symbol" or ratio.value in plan.model.parameters
+            )
+            if not (is_valid and POSITIVE.convert(number := plan.number(ratio))):
+                raise error("`snr` must be a positive number", snr.span)
+            columns |= _white_noise(observations, values, number, random)
+        else:
+            scores = _scores(plan, observations, columns["time"], random)
+            columns |= {x: _draw(x, o, values, scores[x]) for x, o in observations.items()}
+
+    headings = list(columns)
+    table = Table(f"`{name}`", headings, lambda i: columns[headings[i]])
+    given = tuple(
+        s
+        if isinstance(s.value, Expr)
+        else s._replace(value=make("column", value=f"given {s.name}"))
+        for group in experiment.given
+        for s in group
+    )
+    steady = dataset.steady if experiment.steady is None else experiment.steady
+    dataset = replace(dataset, given=given + dataset.given, steady=steady)
+    return Sheet(name, dataset, table, observations)
+
+
+def without_truth(
+    sheets: Sequence[Sheet], open_names: Collection[str]
+) -> tuple[list[Sheet], list[str]]:
+    """What `given` says in synthetic data is a condition. But if all data sets give one value to a
+    name that the statement varies or sets, that value is the truth, which must not be let on."""
+
+    def fixed(sheet: Sheet) -> set[tuple[str, Expr]]:
+        if not isinstance(sheet.dataset.source, Experiment):
+            return set()
+        settings = ((s.name, s.value) for s in sheet.dataset.given if s.name in open_names)
+        return {(name, x) for name, x in settings if isinstance(x, Expr) and x.is_constant}
+
+    truths = set.intersection(*map(fixed, sheets)) if sheets else set()
+    hidden = {name for name, _ in truths}
+
+    def conditions(settings: Sequence[Setting]) -> tuple[Setting, ...]:
+        return tuple(setting for setting in settings if setting.name not in hidden)
+
+    edited = [
+        s._replace(dataset=replace(s.dataset, given=conditions(s.dataset.given))) for s in sheets
+    ]
+    notes = [f"the data were made with {name} = {x.value:g}" for name, x in truths]
+    return edited, sorted(notes)
+
+
+def _with_known_sd(name: str) -> Observation:
+    return Observation(Distribution("normal", (symbol(name), make("column", value=f"{name}_sd"))))
+
+
+def _without_columns(roots: Sequence[Expr]) -> list[Expr]:
+    """The largest parts of the expressions that a simulation can record."""
+    nodes = postorder(roots, lambda node: "column" in node.varies)
+    return [node for node in nodes if "column" not in node.varies]
+
+
+def _simulate(plan: Plan[Any], control: Control) -> tuple[dict[str, Reals], dict[Expr, Reals]]:
+    """A row for each time of each run: the columns that say which, and what was recorded."""
+    (query,), runs, until = plan.queries, plan.options.runs, plan.experiment.until
+    assert until is not None
+    times = np.linspace(plan.number(until), plan.options.first, plan.options.points)[::-1].copy()
+    count = plan.rows.count * runs
+    if count * len(times) * len(query.recorded) > MAX_SAMPLES:
+        raise error("these are too many samples to hold", hint="lower `points` or `runs`")
+    rows = plan.inputs.table.repeat(runs, axis=0)
+    paths = plan.runs(query, control, rows=rows, times=times, keeps_failures=True, runs_per_row=1)
+    samples, _, unfinished, failures = simulation.single_paths(paths, count)
+    if failures or unfinished:
+        raise next(iter(failures.values()), ExperimentError("the simulation did not finish"))
+    columns = {"time": np.tile(times, count)}
+    for name, column in (plan.rows.columns() if plan.rows.axes else {}).items():
+        columns[f"given {name}"] = column.repeat(runs * len(times))
+    if runs > 1:
+        columns["cell"] = np.arange(float(count)).repeat(len(times))
+    values = {x: samples[..., i].ravel() for i, x in enumerate(query.recorded)}
+    values |= {make("column", value=key.removeprefix("given ")): x for key, x in columns.items()}
+    return columns, values
+
+
+def _arguments(name: str, exprs: Sequence[Expr], values: Mapping[Expr, Reals]) -> list[Reals]:
+    for column in find("column", *exprs):
+        if column not in values:
+            raise error(
+                f"`{name}` needs the column `{column.value}`, which a simulation does not have",
+                hint="`with snr = 100` fills a column that is the sd of a `normal`",
+            )
+    return [evaluate(expr, values) for expr in exprs]
+
+
+def _white_noise(
+    observations: Mapping[str, Observation],
+    values: Mapping[Expr, Reals],
+    snr: float,
+    random: np.random.Generator,
+) -> dict[str, Reals]:
+    """`snr` is the variance of a column's signal over that of its noise."""
+    columns = {}
+    for name, observation in observations.items():
+        if observation.distribution.family != "normal":
+            raise error(f"`snr` makes normal noise, but `{name}` is observed with another")
+        mean, sd = observation.distribution.args
+        (signal,) = _arguments(name, [mean], values)
+        spread = np.full_like(signal, np.sqrt(signal.var() / snr))
+        if not spread[0] > 0:
+            raise error(f"`snr` gives no noise to `{name}`, which does not vary")
+        columns[name] = random.normal(signal, spread)
+        if sd.op == "column":
+            if sd.value in columns:
+                raise error(f"`snr` needs a column of its own for the sd of `{name}`")
+            columns[sd.value] = spread
+    return columns
+
+
+def _scores(
+    plan: Plan[Any],
+    observations: Mapping[str, Observation],
+    times: Reals,
+    random: np.random.Generator,
+) -> dict[str, Reals]:
+    """For each column, standard normal numbers that are correlated as its `observe` line says."""
+    points = plan.options.points
+    present = [Measured(o, times[:points], np.full(points, True)) for o in observations.values()]
+    scores = random.standard_normal((len(present) * points, len(times) // points))
+    for link in correlations(present, 0, sharing_options(list(observations.values()))):
+        if isinstance(link, Covariance):
+            scores[link.members] = np.linalg.cholesky(link.matrix) @ scores[link.members]
+            continue
+        weights = plan.number(link.coefficient) ** link.lags
+        for before, place, weight in zip(link.members, link.members[1:], weights, strict=False):
+            scores[place] = weight * scores[before] + np.sqrt(1 - weight**2) * scores[place]
+    by_column = (
+        scores.reshape(len(present), points, -1).transpose(0, 2, 1).reshape(len(present), -1)
+    )
+    return dict(zip(observations, by_column, strict=True))
+
+
+def _draw(
+    name: str, observation: Observation, values: Mapping[Expr, Reals], scores: Reals
+) -> Reals:
+    distribution = observation.distribution
+    args = _arguments(name, distribution.args, values)
+    bounds = _arguments(name, distribution.bounds or (), values)
+    with np.errstate(all="ignore"):
+        if distribution.family == "lognormal":
+            drawn = np.exp(
+                _quantiles("normal", args, [np.log(np.fmax(x, 0)) for x in bounds], scores)
+            )
+        else:
+            drawn = _quantiles(distribution.family, args, bounds, scores)
+    if not np.isfinite(drawn).all():
+        time = values[make("column", value="time")][np.isfinite(drawn).argmin()]
+        raise ExperimentError(f"the distribution of `{name}` is not valid at time {time:g}")
+    return np.asarray(drawn, np.float64)
+
+
+def _quantiles(family: str, args: list[Reals], bounds: list[Reals], scores: Reals) -> Any:
+    if family == "normal" and not bounds:
+        return np.where(args[1] >= 0, args[0] + args[1] * scores, np.nan)
+
+    import scipy.stats
+
+    law = _SCIPY["uniform" if family == "flat" else family](scipy.stats, *args)
+    lo, hi = bounds or (-np.inf, np.inf)
+    below = law.cdf(np.nextafter(lo, -np.inf))
+    return law.ppf(below + scipy.stats.norm.cdf(scores) * (law.cdf(hi) - below))
