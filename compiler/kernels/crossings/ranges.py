@@ -74,6 +74,10 @@ class RoughRanges:
                 self._bounds[node] = self._enclose(node)
         return self._bounds[root]
 
+    def assume(self, node: Expr, bounds: Interval) -> None:
+        """Takes bounds that are known already."""
+        self._bounds[node] = bounds
+
     def _has(self, node: Expr) -> bool:
         return node in self._bounds and all(end.region.is_open for end in self._bounds[node])
 

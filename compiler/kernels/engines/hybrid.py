@@ -1,0 +1,111 @@
+"""Exact jumps coupled to differential equations: a piecewise-deterministic Markov process.
+
+The total propensity is integrated along with the equations. A reaction fires where that integral
+has used up an exponential draw, and is chosen by the propensities at that time.
+"""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+
+from rxnc.compiler.codegen.lanes import Value, maximum, minimum, select
+from rxnc.compiler.diagnostics import error
+from rxnc.compiler.ir.expr import ONE, constant, make, state, total
+from rxnc.compiler.ir.switches import hold_switches
+from rxnc.compiler.ir.system import Component
+from rxnc.compiler.kernels.contracts import Choice, Segment
+from rxnc.compiler.kernels.crossings import first_change
+from rxnc.compiler.kernels.engines import ode
+from rxnc.compiler.kernels.engines.delayed_direct import DelayedDirectMethod
+from rxnc.compiler.kernels.engines.direct import DirectMethod
+from rxnc.compiler.kernels.ode.engine import OdeEngine
+from rxnc.compiler.kernels.point import Point
+from rxnc.compiler.kernels.request import Request
+from rxnc.compiler.kernels.run import Run
+
+_EXPIRY = 64.0
+"""The countdown ends here and not at 0, so that its tolerance is in effect an absolute one, and the
+solver's first step after a jump usually reaches the next."""
+_NEGLIGIBLE_FIRINGS = 1e-6
+"""The solver's error may leave a propensity below 0 by so few firings in all the time so far."""
+
+
+def choose(request: Request, vector_lanes: int) -> Choice:
+    system = request.system
+    equations = {f"the equation of `{c.name}`": c.equation for c in system.components}
+    rates = {f"the rate of `{c.name}`": c.rate for c in system.channels}
+    for place, expr in (equations | rates).items():
+        if expr is not None and "noise" in expr.varies:
+            raise error(f"`hybrid` cannot honour the noise in {place}", hint="use `engine = cle`")
+    if not system.channels:
+        return ode.choose(request, vector_lanes)
+    system = hold_switches(system)
+    hazard = total(map(system.propensity, system.channels))
+    countdown = Component("the wait for a reaction", constant(_EXPIRY), False, -hazard, ONE)
+    return Choice(
+        DelayedHybridMethod if any(c.delay for c in system.channels) else HybridMethod,
+        1 if request.is_lone else vector_lanes,
+        replace(system, components=(*system.components, countdown)),
+    )
+
+
+class HybridMethod(DirectMethod):
+    block = OdeEngine.block
+
+    def __init__(self, run: Run) -> None:
+        steps = run.steps
+        self._flow = OdeEngine(run, replace(run.system, channels=()))
+        super().__init__(run, self._flow.state)
+        # The solver's steps count as well as the firings.
+        run.steps = steps
+        self._countdown = len(self.system.components) - 1
+
+    def start(self, lanes: Value) -> None:
+        self._wind_up(lanes)
+        self._flow.start(lanes)
+
+    def restart(self, lanes: Value) -> None:
+        self._flow.restart(lanes)
+
+    def _wind_up(self, lanes: Value) -> None:
+        wait = self.run.generator.exponential(where=lanes)
+        self.state.set(self._countdown, wait + _EXPIRY, lanes)
+
+    def _propensities(self, point: Point) -> list[Value]:
+        return [
+            select((a < 0) & (a * point.time > -_NEGLIGIBLE_FIRINGS) & (point.time > 0), 0.0, a)
+            if channel.rate.varies
+            else a
+            for a, channel in zip(super()._propensities(point), self._channels, strict=True)
+        ]
+
+    def propose(self, lanes: Value, limit: Value) -> Segment:
+        propensities = self._propensities(self.run.now())
+        self._sums = list(itertools.accumulate(propensities))
+        self._check(lanes, propensities)
+        segment = self._flow.propose(lanes & self.run.active.value, limit)
+        expiry = first_change(segment, [make("lt", state(self._countdown), _EXPIRY)]).time
+        return replace(segment, end=minimum(expiry, segment.end))
+
+    def commit(self, segment: Segment) -> None:
+        self._flow.commit(segment)
+        expired = segment.live & (self.state[self._countdown] < _EXPIRY)
+        with self.code.when(expired):
+            propensities = super()._propensities(self.run.now())
+            self._sums = list(itertools.accumulate(maximum(a, 0.0) for a in propensities))
+            self._position = self.run.generator.uniform(expired) * self._sums[-1]
+            self._fires, self._end = expired & (self._sums[-1] > 0), segment.end
+            super().commit(segment)
+            self._wind_up(expired)
+            self.restart(expired)
+
+
+class DelayedHybridMethod(DelayedDirectMethod, HybridMethod):
+    def commit(self, segment: Segment) -> None:
+        super().commit(segment)
+        self.restart(segment.live & (segment.end == self._arrival))
+
+    def propose(self, lanes: Value, limit: Value) -> Segment:
+        self._arrival = self._delays.next_time
+        return super().propose(lanes, limit)

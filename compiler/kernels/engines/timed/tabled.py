@@ -1,0 +1,112 @@
+"""Thinning on the table-driven method. A law that mentions time holds its ceiling there."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from rxnc.compiler.codegen.lanes import INT, MASK, Value, minimum, select
+from rxnc.compiler.ir.expr import Expr
+from rxnc.compiler.kernels.contracts import Choice, Segment
+from rxnc.compiler.kernels.crossings.ranges import RoughRanges
+from rxnc.compiler.kernels.engines.direct import BAD_PROPENSITY
+from rxnc.compiler.kernels.engines.tables.engine import RejectionMethod
+from rxnc.compiler.kernels.engines.tables.network import Network
+from rxnc.compiler.kernels.engines.tables.tallies import Tallies
+from rxnc.compiler.kernels.engines.timed.windows import Verdict, Windows, ceiling, judge
+from rxnc.compiler.kernels.point import Point
+from rxnc.compiler.kernels.request import Request
+from rxnc.compiler.kernels.run import Run
+
+
+def choose_tabled(request: Request) -> Choice:
+    tallies = Tallies(request)
+    network = Network(tallies.request.system)
+    return Choice(
+        lambda run: ThinnedRejectionMethod(run, network, tallies),
+        1,
+        network.system,
+        tallies.request,
+    )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _WithOperands(Segment):
+    """Gives a shared formula the operands of one law."""
+
+    operands: dict[Expr, Value]
+
+    def at(self, time: Value) -> Point:
+        return Point(self.run, time, super().at(time).component, dict(self.operands))
+
+
+class ThinnedRejectionMethod(RejectionMethod):
+    def __init__(self, run: Run, network: Network, tallies: Tallies) -> None:
+        steps = run.steps
+        super().__init__(run, network, tallies)
+        run.steps = steps
+        timed = [component for law, component in network.laws.items() if "time" in law.varies]
+        self._timed, self._timed_count = self.code.table(timed, INT), len(timed)
+        is_timed = set(timed).__contains__
+        laws = [next(filter(is_timed, (f.component for f in row)), -1) for row in network.factors]
+        self._timed_law_of = self.code.table(laws, INT)
+        self._windows, self._doubts = Windows(run, len(timed)), run.array(2, MASK)
+
+    def start(self, lanes: Value) -> None:
+        self._windows.start(lanes)
+        super().start(lanes)
+
+    def propose(self, lanes: Value, limit: Value) -> Segment:
+        is_open = lanes & (self.run.time.value < self._windows.end)
+        self._windows.give_up(is_open & self._doubts[0])
+        self._windows.renew(lanes, self._bound_laws)
+        return super().propose(lanes, minimum(self._windows.end, limit))
+
+    def _bound_laws(self, lanes: Value) -> Verdict:
+        code = self.code
+        self._doubts.set(0, False, lanes)
+        self._doubts.set(1, False, lanes)
+        with code.each_lane(lanes) as lane, code.range(self._timed_count) as i:
+            law = self._timed[i]
+            value = self._values.lane(lane)[law] = code.call(self._evaluate, lane, law)
+            self._bounds.cover(lane, law, value, is_law=True)
+        return Verdict(self._doubts[0], self._doubts[1])
+
+    def _evaluate(self, lane: Value, law: Value) -> Value:
+        first, last = self._windows.span
+
+        def write(formula: Expr, known: dict[Expr, Value], lanes: Value) -> Value:
+            still = _WithOperands(
+                self.run, lanes, first, last, lambda i: [self.state[i]], operands=known
+            )
+            if "time" not in formula.varies:
+                return still.at(first)(formula)
+            bounds = RoughRanges(still, first, last)(formula)
+            verdict = judge(bounds)
+            for i, doubt in enumerate(verdict):
+                self._doubts.set(i, True, lanes & doubt)
+            # Without a bound the window shrinks, down to its first instant if need be.
+            return select(verdict.is_unbounded & (first != last), 0.0, ceiling(bounds))
+
+        mine = self.code.lane_index == lane
+        return self._laws.evaluate(law - self._network.first_law, mine, write)[lane]
+
+    def commit(self, segment: Segment) -> None:
+        run, code = self.run, self.code
+        tries = segment.live & (segment.end == self._trial_time)
+        chosen = code.variable(0)
+        with code.each_lane(tries) as lane:
+            found, _ = self._bounds.tree.find(lane, (self._for_choice * self._total)[lane])
+            chosen.set(found, code.lane_index == lane)
+        law = self._timed_law_of.get(chosen.value, tries)
+        is_timed, is_thinned = tries & (law >= 0), code.variable(False)
+        with code.when(is_timed):
+            value = self._laws.evaluate(
+                law - self._network.first_law, is_timed, lambda x, known, _: run.now(known)(x)
+            )
+            run.fail(is_timed & ~(value >= 0), BAD_PROPENSITY, self._names, chosen.value)
+            threshold = run.generator.uniform(is_timed) * self._values.get(law, is_timed)
+            is_thinned.set(is_timed & ~(threshold < value))
+        self._windows.count(tries & ~is_thinned.value, is_thinned.value)
+        self._trial_time = select(is_thinned.value, math.nan, self._trial_time)
+        super().commit(segment)
