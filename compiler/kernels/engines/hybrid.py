@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from dataclasses import replace
 
-from rxnc.compiler.codegen.lanes import Value, maximum, minimum, select
+from rxnc.compiler.codegen.lanes import Value, minimum, select
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.expr import ONE, constant, make, state, total
 from rxnc.compiler.ir.switches import hold_switches
@@ -80,20 +80,23 @@ class HybridMethod(DirectMethod):
             for a, channel in zip(super()._propensities(point), self._channels, strict=True)
         ]
 
-    def propose(self, lanes: Value, limit: Value) -> Segment:
+    def _add_up(self, lanes: Value) -> None:
         propensities = self._propensities(self.run.now())
         self._sums = list(itertools.accumulate(propensities))
         self._check(lanes, propensities)
+
+    def propose(self, lanes: Value, limit: Value) -> Segment:
+        # Only to name the reaction, before the solver meets its bad propensity.
+        self._add_up(lanes)
         segment = self._flow.propose(lanes & self.run.active.value, limit)
         expiry = first_change(segment, [make("lt", state(self._countdown), _EXPIRY)]).time
         return replace(segment, end=minimum(expiry, segment.end))
 
     def commit(self, segment: Segment) -> None:
         self._flow.commit(segment)
-        expired = segment.live & (self.state[self._countdown] < _EXPIRY)
+        self._add_up(segment.live)
+        expired = segment.live & self.run.active.value & (self.state[self._countdown] < _EXPIRY)
         with self.code.when(expired):
-            propensities = super()._propensities(self.run.now())
-            self._sums = list(itertools.accumulate(maximum(a, 0.0) for a in propensities))
             self._position = self.run.generator.uniform(expired) * self._sums[-1]
             self._fires, self._end = expired & (self._sums[-1] > 0), segment.end
             super().commit(segment)

@@ -106,7 +106,8 @@ class ThinnedRejectionMethod(RejectionMethod):
             )
             run.fail(is_timed & ~(value >= 0), BAD_PROPENSITY, self._names, chosen.value)
             threshold = run.generator.uniform(is_timed) * self._values.get(law, is_timed)
-            is_thinned.set(is_timed & ~(threshold < value))
+            # Under a ceiling of 0 the tables must see the rejection, to tighten their own bound.
+            is_thinned.set(is_timed & (threshold > value))
         self._windows.count(tries & ~is_thinned.value, is_thinned.value)
         self._trial_time = select(is_thinned.value, math.nan, self._trial_time)
         super().commit(segment)
