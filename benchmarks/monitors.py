@@ -1,12 +1,14 @@
 """What monitors cost the SSA, and offline robustness beside sentil and RTAMT."""
 
+import importlib.util
+
 import numpy as np
 
 import rxnc
 from benchmarks.small_models import MODELS, Network
 from benchmarks.timing import best_times, print_table
 
-EVENTS = 1e7
+EVENTS = 5e6
 # The condition `X > 5` changes about every sixth reaction.
 FLICKERING = Network({"X": 5}, [("", "X", 5.5), ("X", "", 1.0)], 200, "X")
 NETWORKS = {"flickering": FLICKERING} | {
@@ -18,6 +20,7 @@ QUESTIONS = {
     "flat": "P(G[0, {end}] ({x} < 1e6))",
     "F G": "P(F[0, {outer}] ({x} > {mid} and G[0, {inner}] ({x} > 1e6)))",
     "response": "P(G[0, {outer}] ({x} > {mid} implies F[0, {inner}] ({x} < 1e6)))",
+    "late response": "P(G[0, {outer}] ({x} > {mid} implies F[{half}, {inner}] ({x} < 1e6)))",
     "three deep": "P(G[0, {outer}] F[0, {half}] ({x} < 1e6 or G[0, {half}] ({x} > {mid})))",
     "flat robustness": "E(robustness(G[0, {end}] ({x} > {mid})))",
     "until robustness": "E(robustness(({x} < 1e6) U[0, {end}] ({x} > {mid})))",
@@ -29,6 +32,9 @@ QUESTIONS = {
         "E(robustness(G[0, {outer}] F[0, {half}] G[0, {half}] ({x} > {mid})))"
     ),
 }
+WHO = "rxnc", "sentil"
+# sentil's dense monitor takes too long on anything larger.
+DENSE_PEER_SIZE = 10**5, 10
 OURS = "G[0, {outer}] (x > 0.5 implies F[0, {inner}] (y > 0.5))"
 THEIRS = "always[0, {outer}] ((x > 0.5) implies (eventually[0, {inner}] (y > 0.5)))"
 
@@ -56,22 +62,25 @@ def trace(kind, samples):
 
 
 def offline_row(kind, samples, inner):
-    """sentil judges at the samples, which here is dense time with constant interpolation."""
+    """Each side gives the same number. sentil's plain robustness judges at the samples, which here
+    is constant interpolation, and its dense one interpolates linearly. Its trace is made untimed."""
     import sentil
 
     columns, bounds = trace(kind, samples), {"outer": samples - 1 - inner, "inner": inner}
     formula, theirs = OURS.format(**bounds), sentil.Formula.parse(THEIRS.format(**bounds))
     their_trace = sentil.Trace(columns["time"], {name: columns[name] for name in "xy"})
-    contestants = {
-        way: lambda way=way: rxnc.monitor(formula, columns, interpolation=way).robustness
-        for way in ("constant", "linear")
-    }
-    contestants["sentil"] = lambda: theirs.robustness(their_trace)
-    seconds, results = best_times(contestants, rounds=5 if samples < 10**6 else 2)
-    assert abs(results["constant"] - results["sentil"]) < 1e-12, results
-    ns = {who: 1e9 * seconds[who] / samples for who in seconds}
-    ratios = (f"{ns['sentil'] / ns[way]:.1f}" for way in ("constant", "linear"))
-    return [kind, f"{samples:,}", f"{inner:,}", *(f"{x:.0f}" for x in ns.values()), *ratios]
+    peers = {"constant": theirs.robustness, "linear": theirs.robustness_dense}
+    cells = []
+    for way, peer in peers.items():
+        contestants = {
+            "rxnc": lambda w=way: rxnc.monitor(formula, columns, interpolation=w).robustness
+        }
+        if way == "constant" or (samples, inner) == DENSE_PEER_SIZE:
+            contestants["sentil"] = lambda f=peer: f(their_trace)
+        seconds, results = best_times(contestants, rounds=5 if samples < 10**6 else 1)
+        assert np.ptp(list(results.values())) < 1e-9, results
+        cells += [f"{1e9 * seconds[who] / samples:.0f}" if who in seconds else "" for who in WHO]
+    return [kind, f"{samples:,}", f"{inner:,}", *cells]
 
 
 def rtamt_row(ours, theirs, traces=20):
@@ -98,11 +107,14 @@ def main():
     print_table(["Model", *QUESTIONS], [slowdown_row(*item) for item in NETWORKS.items()])
 
     print(f"Nanoseconds a sample for the verdict and robustness of {OURS}\n")
-    sizes = [(10**5, 10), (10**5, 10**4), (10**7, 100), (10**7, 10**6)]
-    heading = ["Trace", "Samples", "Inner window", "constant", "linear", "sentil"]
+    sizes = [DENSE_PEER_SIZE, (10**5, 10**4), (10**7, 100), (10**7, 10**6)]
+    timed = [f"{who}, {way}" for way in ("constant", "linear") for who in WHO]
     rows = [offline_row(kind, *size) for kind in ("noise", "waves") for size in sizes]
-    print_table([*heading, "Ratio, constant", "Ratio, linear"], rows)
+    print_table(["Trace", "Samples", "Inner window", *timed], rows)
 
+    if importlib.util.find_spec("rtamt") is None:
+        print("RTAMT is not installed; docs/properties.md has the command that includes it.")
+        return
     print("Robustness against RTAMT\n")
     pairs = [
         (OURS.format(outer=80, inner=5), THEIRS.format(outer=80, inner=5)),

@@ -13,7 +13,7 @@ from functools import reduce
 from rxnc.compiler.codegen.lanes import INT, MASK, Operand, Value, maximum, minimum, select
 from rxnc.compiler.codegen.memory import Array, Variable
 from rxnc.compiler.ir import paths
-from rxnc.compiler.ir.expr import TRUE, Expr
+from rxnc.compiler.ir.expr import TRUE, Expr, postorder
 from rxnc.compiler.kernels.contracts import PathObserver, Segment
 from rxnc.compiler.kernels.observers.deadlines import Shape
 from rxnc.compiler.kernels.observers.rings import TOO_BUSY, pinned
@@ -25,8 +25,18 @@ _GROUP = 1 << _SHIFT
 # A group's words: what is known of it, and then a row of time, q and perhaps p for each step.
 _START, _LEAST, _BOUND, _CORE, _BEYOND, _ROWS = range(6)
 _TIME, _HELD, _TRIGGER = range(3)
-_ENTRIES_PER_GROUP = 4
-_GROUPS_PER_LOOK = 40
+_ENTRIES_PER_GROUP = 2
+_GROUPS_PER_LOOK = 96
+_ALWAYS_DEFINED = ("state", "add", "sub", "neg", "mul", "abs", "min", "max")
+
+
+def _may_turn_undefined(margin: Expr) -> bool:
+    """Whether it can be NaN at one state and a number at another."""
+    varying = (node for node in postorder([margin]) if node.varies)
+    return any(
+        node.args[1].varies if node.op == "div" else node.op not in _ALWAYS_DEFINED
+        for node in varying
+    )
 
 
 class _Log:
@@ -67,6 +77,9 @@ class SustainedRobustness(PathObserver):
         self._first.set(0, self._groups[0], lanes)
         self._next_look.set(0, self._groups[0] + _GROUPS_PER_LOOK, lanes)
         self._best.set(0, -math.inf, lanes)
+        for margin in self._margins:
+            if not _may_turn_undefined(margin):
+                self._best.set(0, math.nan, lanes & self.run.now()(margin).is_nan())
         self._open.set(self._open.value | lanes)
 
     def observe(self, segment: Segment) -> None:
@@ -83,6 +96,8 @@ class SustainedRobustness(PathObserver):
         for column, value in enumerate([point.time, *margins]):
             row[column] = value
         for column, value in enumerate(margins, start=_HELD):
+            if not _may_turn_undefined(self._margins[column - _HELD]):
+                continue
             with self.code.when(value.is_nan(), rare=True):
                 latest = constants[shape.hi + shape.wait if column == _HELD else shape.hi]
                 has_begun = (end > constants[shape.lo]) | (point.time >= constants[shape.lo])

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from rxnc.compiler.kernels.crossings.ranges import Ranges
 
 _DEFAULT_TOLERANCE, _FINEST_TOLERANCE = 1e-6, 1e-10
-_ROUNDING = 2.0**-48
+_ROUNDING, _TIE = 2.0**-48, 1e-12
 
 
 class Use(NamedTuple):
@@ -161,6 +161,30 @@ class Steps(Atom):
             return cell
 
         return next_cell
+
+
+class Debounced(Steps):
+    """A condition that only one `F` or `G` reads. A lapse from the value that decides that
+    operator cannot matter if it is shorter than the window, so it is noted only once it is not."""
+
+    def __init__(self, store: Store, clock: Clock, use: Use, order: Order, width: Expr) -> None:
+        super().__init__(store, clock, use, is_robust=False)
+        self._top, self._since = order.top, store.counter().view(REAL)
+        # Near a tie, the operator decides.
+        self._harmless = width - clock.horizon * _TIE
+
+    def observe(self, segment: Segment, consumer: Consumer) -> None:
+        holds = segment.at(segment.start)(self.use.condition)
+        decides = holds ^ (self.use.is_negated == (self._top > 0))
+        since = select(decides, math.inf, minimum(segment.start, self._since[0]))
+        self._since.set(0, since, segment.live)
+        counts = decides | (segment.end - since >= self.run.constants[self._harmless])
+        self.change(segment.live & counts, minimum(segment.start, since), self.truth(holds))
+
+    def flush(self, visit: Visit, output: Writer, now: Value, ended: Value, rest: Value) -> None:
+        lapse = self.clock.cell(visit.read(self._since), visit.lane)
+        is_unsure = visit.read(self.value) != -self._top
+        super().flush(visit, output, select(is_unsure, minimum(now, lapse), now), ended, rest)
 
 
 class Crossings(Atom):

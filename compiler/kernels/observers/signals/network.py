@@ -6,8 +6,15 @@ from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir import paths
 from rxnc.compiler.ir.expr import ZERO, Expr, fold, make, postorder
 from rxnc.compiler.ir.operators import COMPARISONS, CONNECTIVES, TEMPORAL
-from rxnc.compiler.kernels.observers.motion import moves
-from rxnc.compiler.kernels.observers.signals.atoms import Atom, Crossings, Slopes, Steps, Use
+from rxnc.compiler.kernels.observers.motion import is_replay, moves
+from rxnc.compiler.kernels.observers.signals.atoms import (
+    Atom,
+    Crossings,
+    Debounced,
+    Slopes,
+    Steps,
+    Use,
+)
 from rxnc.compiler.kernels.observers.signals.clock import Bounds, Clock
 from rxnc.compiler.kernels.observers.signals.lines import Order
 from rxnc.compiler.kernels.observers.signals.operators import Connective, Operator, Window
@@ -31,6 +38,10 @@ def _inequalities(comparison: Expr) -> Expr:
     return comparison
 
 
+def _order(node: Expr, is_negated: bool) -> Order:
+    return Order((node.op in ("or", "eventually", "until")) != is_negated)
+
+
 class Network:
     def __init__(
         self, run: Run, clock: Clock, window: Expr, formula: Expr, is_robust: bool
@@ -51,6 +62,10 @@ class Network:
 
         nodes = self._subformulas(formula)
         spans = self._spans(nodes, window)
+        readers: dict[Expr, list[Expr]] = {node: [] for node in nodes}
+        for node in filter(self._is_compound, nodes):
+            for operand in filter(readers.__contains__, node.args):
+                readers[operand].append(node)
         signals: dict[tuple[Expr, bool], Signal] = {}
         for node in nodes:
             for is_negated, span in spans[node].items():
@@ -59,7 +74,9 @@ class Network:
                     operands = [signals[arg, sign] for arg in node.args if arg.is_boolean]
                     signals[node, is_negated] = self._compound(node, is_negated, operands)
                 else:
-                    signals[node, is_negated] = self._atom(Use(node, is_negated, *span))
+                    signals[node, is_negated] = self._atom(
+                        Use(node, is_negated, *span), readers[node]
+                    )
         self.output = signals[formula, False]
 
     def _is_compound(self, node: Expr) -> bool:
@@ -85,12 +102,16 @@ class Network:
                     spans[operand][sign] = first, last
         return spans
 
-    def _atom(self, use: Use) -> Signal:
-        if not moves(self._run, use.condition):
-            self.atoms.append(Steps(self.store, self._clock, use, self._is_robust))
+    def _atom(self, use: Use, readers: list[Expr]) -> Signal:
+        parts = self.store, self._clock, use
+        is_windowed = len(readers) == 1 and readers[0].op in ("eventually", "always")
+        if moves(self._run, use.condition):
+            self.atoms.append(Slopes(*parts) if self._is_robust else Crossings(*parts))
+        elif is_windowed and not (self._is_robust or is_replay(self._run)):
+            lo, hi, _ = readers[0].args
+            self.atoms.append(Debounced(*parts, _order(readers[0], use.is_negated), hi - lo))
         else:
-            kind = Slopes if self._is_robust else Crossings
-            self.atoms.append(kind(self.store, self._clock, use))
+            self.atoms.append(Steps(*parts, self._is_robust))
         return self.atoms[-1].output
 
     def _add(self, operator: Operator) -> Signal:
@@ -100,7 +121,7 @@ class Network:
     def _compound(self, node: Expr, is_negated: bool, operands: list[Signal]) -> Signal:
         if node.op == "not":
             return operands[0]
-        store, order = self.store, Order((node.op in ("or", "eventually", "until")) != is_negated)
+        store, order = self.store, _order(node, is_negated)
         if node.op in CONNECTIVES:
             return self._add(Connective.of(store, order, *operands))
         bounds = self._clock.window(node)
