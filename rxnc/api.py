@@ -16,7 +16,7 @@ from rxnc.compiler.provider import provide
 from rxnc.compiler.syntax import reader
 from rxnc.execution import Located, draw_seed, execute
 from rxnc.given import Groups, from_python
-from rxnc.planning import Plan
+from rxnc.planning import DATA_VERBS, Plan
 from rxnc.runtime.kernel import KernelProvider
 from rxnc.runtime.results import Result
 from rxnc.variants import Variants
@@ -24,9 +24,7 @@ from rxnc.variants import Variants
 _REMEMBERED = 256
 LIBRARY_SUFFIXES = (".so", ".dylib")
 _HASHABLE = (int, float, str)
-_TABLE_KEYWORDS = {"monitor": "trace"} | dict.fromkeys(
-    ("evaluate", "fit", "profile", "infer"), "data"
-)
+_TABLE_KEYWORDS = {"monitor": "trace"} | dict.fromkeys(DATA_VERBS, "data")
 
 
 Names = str | Sequence[str]

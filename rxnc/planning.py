@@ -21,6 +21,7 @@ from rxnc.runtime.results import Result
 from rxnc.runtime.runs import Runs
 from rxnc.variants import Query, Variants
 
+DATA_VERBS = ("evaluate", "fit", "profile", "infer")
 _NO_TIMES = np.empty(0)
 # A lone run may take as long as a small ensemble would before it is called endless.
 _LONE_PATIENCE = 10
@@ -62,6 +63,8 @@ class Plan(Generic[OptionsT]):
                 self.verb.Options, experiment.verb, {"engine": raw["engine"]}
             ).engine
         self.engine: str = engine or variants.default_engine
+        if not engine and experiment.verb in DATA_VERBS and self.engine in ("ssa", "hybrid"):
+            self.engine = "ode"
         given = merged(experiment.given, given)
         self.given_names = {setting.name for group in given for setting in group}
         self.posterior: Mapping[str, Reals] = {}

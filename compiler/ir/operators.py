@@ -83,7 +83,9 @@ QUANTITIES = {
     "fired": Operator("nn"),  # value: the label of a reaction or an event
     "automaton": Operator("*"),  # value: its shape, which refers to the operands by position
 }
-PATH = TEMPORAL | QUANTITIES | {"robustness": Operator("b")}
+# Sums over the whole run, whatever their window. The value of `firings` is a tuple of channels.
+RATIOS = {"firings": Operator("nnn"), "exposure": Operator("nnn")}
+PATH = TEMPORAL | QUANTITIES | RATIOS | {"robustness": Operator("b")}
 
 OPERATORS = {
     "constant": Operator(""),  # value: the number

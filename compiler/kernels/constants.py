@@ -96,7 +96,8 @@ class _Setup(Point):
         if node.op != "random":
             return super()._write(node)
         # Each name has a stream of its own, so lanes in mid-run draw their old value again.
-        value = self.sample(node, Generator.at(run.address(node.value.site)), self._occupied)
+        generator = Generator.at(run.address(node.value.site, is_inherited=True))
+        value = self.sample(node, generator, self._occupied)
         run.fail(
             self._starting & value.is_nan(),
             f"`{{culprit}}` cannot be drawn: the arguments of `{node.value.family}` are not valid",

@@ -18,20 +18,31 @@ from rxnc.runtime.abi import ENTRY, VERSION, Manifest, Progress
 
 
 def write_kernel(request: Request, target: Target) -> tuple[Code, Manifest]:
+    if request.choice("rare"):
+        return importlib.import_module("rxnc.compiler.kernels.rare.driver").write(request, target)  # type: ignore[no-any-return]
     if request.choice("likelihood"):
         return importlib.import_module("rxnc.compiler.kernels.measurements.driver").write(
             request, target
         )  # type: ignore[no-any-return]
-    engines = importlib.import_module(f"rxnc.compiler.kernels.engines.{request.system.engine}")
-    choice: Choice = engines.choose(request, target.vector_lanes)
-    lanes = 1 if target.is_gpu else request.choice("lanes", choice.lanes)
-    code = Code(ENTRY, pointers=2, lanes=lanes, wide_masks=not target.has_mask_registers)
-    driver = _Driver(Run(code, choice.request or request, choice.system or request.system), choice)
+    choice = choose_engine(request, target)
+    code = new_code(request, choice, target)
+    driver = Driver(Run(code, choice.request or request, choice.system or request.system), choice)
     driver.write()
     return code, driver.manifest()
 
 
-class _Driver:
+def choose_engine(request: Request, target: Target) -> Choice:
+    engines = importlib.import_module(f"rxnc.compiler.kernels.engines.{request.system.engine}")
+    choice: Choice = engines.choose(request, target.vector_lanes)
+    return choice
+
+
+def new_code(request: Request, choice: Choice, target: Target) -> Code:
+    lanes = 1 if target.is_gpu else request.choice("lanes", choice.lanes)
+    return Code(ENTRY, pointers=2, lanes=lanes, wide_masks=not target.has_mask_registers)
+
+
+class Driver:
     def __init__(self, run: Run, choice: Choice) -> None:
         self.run, self.code = run, run.code
         self.query = Query(run)
@@ -109,7 +120,10 @@ class _Driver:
         over_limit = run.steps.value > run.argument("max_steps")
         run.active.set(run.active.value & ~self._settled() & ~over_limit)
         with code.when(run.occupied.value & ~run.active.value):
-            roster.retire(run, over_limit, self.query.values())
+            self._retire(over_limit)
+
+    def _retire(self, over_limit: Value) -> None:
+        roster.retire(self.run, over_limit, self.query.values())
 
     def _step(self, lanes: Value) -> None:
         run, engine, events, history = self.run, self.engine, self.events, self.history

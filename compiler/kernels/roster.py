@@ -29,7 +29,8 @@ def claim(run: Run) -> tuple[Value, Value]:
             header[_NEXT] = index + 1
             started.set(started.value | (code.constant(1) << lane))
             run.argument_array("outcomes", INT)[index * len(OUTCOME_FIELDS)] = int(Status.RUNNING)
-            number, per_row = run.argument("first_run") + index, run.argument("runs_per_row")
+            number = run.ancestor(run.argument("first_run") + index)
+            per_row = run.argument("runs_per_row")
             row = number // per_row
             run.index.lane(lane)[0] = index
             run.key.lane(lane)[0] = number - row * per_row * run.argument("rows_share_draws")
@@ -45,7 +46,8 @@ def claim(run: Run) -> tuple[Value, Value]:
 
     lanes = ((code.constant(1) << code.lane_index) & started.value) != 0
     key = random.address(run.argument("seed"), run.argument("stream"), run.key[0])
-    run.key.set(0, key, where=lanes)
+    for word in (run.key, run.first_key):
+        word.set(0, key, where=lanes)
     run.generator.seed(key, where=lanes)
     run.outcome.set(_STATUS, int(Status.RUNNING), where=lanes)
     for counter in (run.time, run.steps, run.events):

@@ -51,6 +51,8 @@ class Run:
         self.row = self.array(1, INT)
         """One more than the row that `constants` were set up for, or 0."""
         self.key = self.array(1, INT)
+        self.first_key = self.array(1, INT)
+        """The key with which the run began. Splitting changes `key` where a path branches."""
         self.outcome = self.array(len(OUTCOME_FIELDS), INT)
         self.active = self.variable(MASK)
         self.generator = random.Generator([self.variable(INT) for _ in range(random.WORDS)])
@@ -77,9 +79,14 @@ class Run:
         self.settings.setdefault(name, default)
         return self.argument_array("settings")[list(self.settings).index(name)]
 
-    def address(self, purpose: str) -> Value:
-        """The key of a further random stream of this run."""
-        return random.address(self.key[0], zlib.crc32(purpose.encode()))
+    def address(self, purpose: str, is_inherited: bool = False) -> Value:
+        """The key of a further random stream of this run. Its branches share an inherited one."""
+        key = self.first_key if is_inherited else self.key
+        return random.address(key[0], zlib.crc32(purpose.encode()))
+
+    def ancestor(self, number: Value) -> Value:
+        """The run whose row and draws the run of this number begins with."""
+        return number
 
     # The record
 

@@ -7,7 +7,7 @@ from rxnc.compiler.ir import paths
 from rxnc.compiler.ir.expr import TRUE, Expr
 from rxnc.compiler.ir.operators import TEMPORAL
 from rxnc.compiler.kernels.contracts import PathObserver
-from rxnc.compiler.kernels.observers import deadlines, quantities
+from rxnc.compiler.kernels.observers import deadlines, quantities, ratios
 from rxnc.compiler.kernels.observers.flat import FlatMonitor
 from rxnc.compiler.kernels.observers.motion import is_replay, moves
 from rxnc.compiler.kernels.run import Run
@@ -19,6 +19,8 @@ _QUANTITIES: dict[str, type[PathObserver]] = {
     "first": quantities.First,
     "rises": quantities.Rises,
     "fired": quantities.Fired,
+    "firings": ratios.Firings,
+    "exposure": ratios.Exposure,
 }
 
 
