@@ -57,7 +57,7 @@ def judge(case, **options):
     tries = [misses(case, 1, **options)]
     while len(tries) < TRIES and (abs(sum(tries)) == len(tries)).any():
         tries.append(misses(case, len(tries) + 1, **options))
-    return [np.count_nonzero(x) for x in tries], not (abs(sum(tries)) == TRIES).any()
+    return [int(np.count_nonzero(x)) for x in tries], not (abs(sum(tries)) == TRIES).any()
 
 
 def main():

@@ -53,6 +53,9 @@ def check_rate_constants(run: Run) -> None:
 class DirectMethod(Engine):
     """For propensities that change only when the state jumps."""
 
+    counts_only_firings = True
+    """Whether every step but the last is a firing, so that one counter serves for both."""
+
     def __init__(self, run: Run, state: State | None = None) -> None:
         super().__init__(run)
         in_registers = len(self.system.components) <= _MAX_IN_REGISTERS
@@ -61,7 +64,7 @@ class DirectMethod(Engine):
         self._names = [channel.name for channel in self._channels]
         self.is_random = bool(self._channels)
         check_rate_constants(run)
-        if not self.system.actions:
+        if self.counts_only_firings and not self.system.actions:
             run.steps = run.events
 
     def propose(self, lanes: Value, limit: Value) -> Segment:

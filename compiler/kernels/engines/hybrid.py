@@ -51,14 +51,11 @@ def choose(request: Request, vector_lanes: int) -> Choice:
 
 
 class HybridMethod(DirectMethod):
-    block = OdeEngine.block
+    block, counts_only_firings = OdeEngine.block, False
 
     def __init__(self, run: Run) -> None:
-        steps = run.steps
         self._flow = OdeEngine(run, replace(run.system, channels=()))
         super().__init__(run, self._flow.state)
-        # The solver's steps count as well as the firings.
-        run.steps = steps
         self._countdown = len(self.system.components) - 1
 
     def start(self, lanes: Value) -> None:

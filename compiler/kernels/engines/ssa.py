@@ -22,10 +22,12 @@ def choose(request: Request, vector_lanes: int) -> Choice:
                 f"`ssa` cannot honour the equation of `{component.name}`",
                 hint="use `engine = hybrid` or `engine = ode`",
             )
-    for channel in system.channels:
-        if not channel.rate.varies <= {"state"}:
-            raise error(f"`ssa` cannot honour the changing rate of `{channel.name}`")
-    if system.channels and request.choice("shape", _shape(system)) == "tables":
+    is_tabled = bool(system.channels) and request.choice("shape", _shape(system)) == "tables"
+    if any(channel.rate.varies - {"state"} for channel in system.channels):
+        from rxnc.compiler.kernels.engines.timed import choose_timed
+
+        return choose_timed(request, vector_lanes, is_tabled)
+    if is_tabled:
         return choose_tables(request)
     has_delays = any(channel.delay for channel in system.channels)
     engine = DelayedDirectMethod if has_delays else DirectMethod

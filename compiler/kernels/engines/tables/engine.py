@@ -128,7 +128,8 @@ class RejectionMethod(Engine):
             is_accepted = rest < bounds.propensity(lane, channel) * bounds.scale.lane(lane)[0]
             chosen.set(channel, code.lane_index == lane)
             accepted.set(is_accepted, code.lane_index == lane)
-        channel, fires = chosen.value, accepted.value
+        channel = chosen.value
+        fires = self._thin(accepted.value, channel)
         rejected = tries & ~fires
         self._rejections.add(rejected.to_int())
         # The limit on steps is one on firings, as in the direct method.
@@ -149,6 +150,10 @@ class RejectionMethod(Engine):
         if self._delays:
             with self._delays.arrivals(segment.live) as (due, first), code.each_lane(due) as lane:
                 self._change(lane, first[lane] + len(self._names), code.constant(True))
+
+    def _thin(self, accepted: Value, channel: Value) -> Value:
+        """The lanes that fire, of those whose trial the stored laws accept."""
+        return accepted
 
     def _change(self, lane: Value, row: Value, is_real: Value) -> None:
         """Applies a row of changes. A rejection adds zeros, as a branch would be mispredicted."""

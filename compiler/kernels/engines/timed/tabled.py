@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 from rxnc.compiler.codegen.lanes import INT, MASK, Value, minimum, select
@@ -42,9 +41,7 @@ class _WithOperands(Segment):
 
 class ThinnedRejectionMethod(RejectionMethod):
     def __init__(self, run: Run, network: Network, tallies: Tallies) -> None:
-        steps = run.steps
         super().__init__(run, network, tallies)
-        run.steps = steps
         timed = [component for law, component in network.laws.items() if "time" in law.varies]
         self._timed, self._timed_count = self.code.table(timed, INT), len(timed)
         is_timed = set(timed).__contains__
@@ -91,23 +88,16 @@ class ThinnedRejectionMethod(RejectionMethod):
         mine = self.code.lane_index == lane
         return self._laws.evaluate(law - self._network.first_law, mine, write)[lane]
 
-    def commit(self, segment: Segment) -> None:
-        run, code = self.run, self.code
-        tries = segment.live & (segment.end == self._trial_time)
-        chosen = code.variable(0)
-        with code.each_lane(tries) as lane:
-            found, _ = self._bounds.tree.find(lane, (self._for_choice * self._total)[lane])
-            chosen.set(found, code.lane_index == lane)
-        law = self._timed_law_of.get(chosen.value, tries)
-        is_timed, is_thinned = tries & (law >= 0), code.variable(False)
-        with code.when(is_timed):
+    def _thin(self, accepted: Value, channel: Value) -> Value:
+        run, law = self.run, self._timed_law_of.get(channel, accepted)
+        is_timed, fires = accepted & (law >= 0), self.code.variable(accepted)
+        with self.code.when(is_timed):
             value = self._laws.evaluate(
                 law - self._network.first_law, is_timed, lambda x, known, _: run.now(known)(x)
             )
-            run.fail(is_timed & ~(value >= 0), BAD_PROPENSITY, self._names, chosen.value)
-            threshold = run.generator.uniform(is_timed) * self._values.get(law, is_timed)
-            # Under a ceiling of 0 the tables must see the rejection, to tighten their own bound.
-            is_thinned.set(is_timed & (threshold > value))
-        self._windows.count(tries & ~is_thinned.value, is_thinned.value)
-        self._trial_time = select(is_thinned.value, math.nan, self._trial_time)
-        super().commit(segment)
+            run.fail(is_timed & ~(value >= 0), BAD_PROPENSITY, self._names, channel)
+            fires.set(
+                run.generator.uniform(is_timed) * self._values.get(law, is_timed) < value, is_timed
+            )
+        self._windows.count(fires.value, accepted & ~fires.value)
+        return fires.value

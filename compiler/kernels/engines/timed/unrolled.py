@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import math
 from functools import reduce
 
-from rxnc.compiler.codegen.lanes import Value, minimum
+from rxnc.compiler.codegen.lanes import Operand, Value, minimum
 from rxnc.compiler.ir.expr import Expr, postorder
 from rxnc.compiler.kernels.contracts import Segment
 from rxnc.compiler.kernels.crossings.intervals import Interval
@@ -24,11 +25,10 @@ def _is_input(node: Expr) -> bool:
 class ThinnedMethod(DirectMethod):
     """What depends on time alone is bounded once for each window, and the rest at every step."""
 
+    counts_only_firings = False
+
     def __init__(self, run: Run) -> None:
-        steps = run.steps
         super().__init__(run)
-        # Rejections are steps too, or a run that only ever rejects would have no limit.
-        run.steps = steps
         rates = dict.fromkeys(channel.rate for channel in self._channels)
         self._rates = [rate for rate in rates if rate.varies - {"state"}]
         inputs = filter(_is_input, postorder(self._rates, lambda node: not _is_input(node)))
@@ -40,6 +40,9 @@ class ThinnedMethod(DirectMethod):
         self._windows.start(lanes)
 
     def propose(self, lanes: Value, limit: Value) -> Segment:
+        # A `delay` sets the limit at the next jump of the past, and so needs no look beyond it.
+        reads_past = any("delay" in rate.varies for rate in self._rates)
+        self._farthest = limit if reads_past else math.inf
         if not all(map(_is_input, self._rates)):
             # The state has changed since the window was judged.
             is_unbounded = (judge(bounds).is_unbounded for bounds in self._bounds().values())
@@ -48,10 +51,10 @@ class ThinnedMethod(DirectMethod):
         self._windows.renew(lanes, self._bound_inputs)
         return super().propose(lanes, minimum(self._windows.end, limit))
 
-    def _ranges(self) -> RoughRanges:
+    def _ranges(self, farthest: Operand = math.inf) -> RoughRanges:
         first, last = self._windows.span
         still = Segment(self.run, self.run.active.value, first, last, lambda i: [self.state[i]])
-        return RoughRanges(still, self.run.time.value, last)
+        return RoughRanges(still, self.run.time.value, minimum(last, farthest))
 
     def _bound_inputs(self, lanes: Value) -> Verdict:
         ranges = self._ranges()
@@ -62,7 +65,7 @@ class ThinnedMethod(DirectMethod):
         return Verdict(*(reduce(Value.__or__, masks) for masks in zip(*verdicts, strict=True)))
 
     def _bounds(self) -> dict[Expr, Interval]:
-        ranges = self._ranges()
+        ranges = self._ranges(self._farthest)
         for node, stored in self._inputs.items():
             ranges.assume(node, Interval(stored[0], stored[1]))
         return {rate: ranges(rate) for rate in self._rates}
