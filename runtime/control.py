@@ -31,6 +31,10 @@ class Control:
         if self.on_progress:
             self.on_progress(done, expected)
 
+    def unlimited(self) -> Control:
+        """For the little work that turns what is known into an answer, after a stop."""
+        return Control(self.seed, self.executor)
+
     def memo(self) -> Memo:
         """Where the next part of the analysis keeps its progress, so that it can be resumed."""
         return Memo(self.checkpoints, lambda: bool(self.stop_reason))

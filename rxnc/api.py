@@ -111,8 +111,7 @@ class Model:
             options["record"] = (record,) if isinstance(record, str) else tuple(map(str, record))
         is_plain = not (
             given
-            or "trace" in options
-            or "data" in options
+            or options.keys() & {"trace", "data", "start"}
             or references.has_any(self._parse(statement)[1])
         ) and all(isinstance(x, _HASHABLE) or name == "record" for name, x in options.items())
         planner = self._remembered_plan if is_plain else self._plan
@@ -165,7 +164,7 @@ class Model:
             experiment = plan.experiment
             if folder and (stored := folder.finished(experiment)):
                 return self._remember(stored)
-            if references.has_any(experiment):
+            if references.has_any(experiment) or "start" in experiment.options:
                 with Located(experiment.span):
                     plan = Plan(self._variants, experiment, defaults, earlier=self.results)
             result = execute(plan, seed, threads, client, folder and folder.checkpoints(experiment))

@@ -51,7 +51,7 @@ class Plan(Generic[OptionsT]):
         """The statement's `given` overrides `defaults`; `given` and `options` override it.
         `table` comes from Python, for the statement's trace or data. `earlier` has results by label;
         without it, references to them are ignored and the plan is good only for checking."""
-        self.table, self.earlier = table, earlier or {}
+        self.table, self.earlier = table, {} if earlier is None else earlier
         self.variants, self.model, self.experiment = variants, variants.model, experiment
         self.verb: Any = _verb(experiment.verb)
         self.statement = " ".join(experiment.span.text.split())

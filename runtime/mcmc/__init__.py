@@ -1,0 +1,1 @@
+"""Bayesian inference: samplers over any `Likelihood`, and the diagnostics that judge them."""

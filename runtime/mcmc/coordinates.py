@@ -1,0 +1,123 @@
+"""Coordinates without bounds in which each prior is, or is near, a standard normal."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from rxnc.runtime.kernel import Reals
+from rxnc.runtime.priors import Prior
+from rxnc.runtime.space import Space
+
+_HALF_LOG_TAU = 0.5 * math.log(math.tau)
+_ONE_SIGMA = special.ndtr(np.array([-1.0, 0.0, 1.0]))
+_MAX_EXPONENT = 600.0
+
+
+class _Map(NamedTuple):
+    """x = base + sign * exp(y) if `is_exponential`, else y; y = centre + width * (z or Φ(z))."""
+
+    centre: float
+    width: float
+    is_probit: bool = False
+    is_exponential: bool = False
+    base: float = 0.0
+    sign: float = 1.0
+    is_normal: bool = False
+    """Whether the prior of z is exactly standard normal."""
+
+
+def _map_for(prior: Prior, nominal: float, keeps_flat: bool) -> _Map:
+    lo, hi = prior.lo, prior.hi
+    if prior.is_logarithmic and lo > 0 and hi < math.inf:
+        return _Map(
+            math.log(lo), math.log(hi / lo), True, True, is_normal=prior.family == "loguniform"
+        )
+    if hi - lo < math.inf:
+        return _Map(lo, hi - lo, True, is_normal=prior.family == "uniform")
+    if hi == math.inf and (prior.family, lo) in (("normal", -math.inf), ("lognormal", 0)):
+        return _Map(prior.args[0], prior.args[1], False, prior.is_logarithmic, is_normal=True)
+    base, sign = (lo, 1.0) if lo > -math.inf else (hi, -1.0)
+    if not prior.is_proper:
+        if keeps_flat or math.isinf(base):
+            return _Map(nominal, abs(nominal) or 1.0)
+        distance = sign * (nominal - base)
+        return _Map(math.log(distance) if distance > 0 else 0.0, 1.0, False, True, base, sign)
+    marks = prior.quantile(_ONE_SIGMA)
+    if math.isinf(base):
+        return _Map(marks[1], (marks[2] - marks[0]) / 2)
+    marks = np.log(np.maximum(sign * (marks - base), 1e-300))
+    return _Map(marks[1], abs(marks[2] - marks[0]) / 2, False, True, base, sign)
+
+
+class Placed(NamedTuple):
+    """Points, with the prior there. Its density is that of z, so it includes the Jacobian."""
+
+    natural: Reals
+    stretch: Reals
+    """dx/dz."""
+    prior_energy: Reals
+    """Minus the log density."""
+    prior_slope: Reals
+    """The gradient of `prior_energy`."""
+
+
+class Coordinates:
+    def __init__(self, space: Space, keeps_flat: bool = False) -> None:
+        """With `keeps_flat`, a parameter with an improper prior keeps its natural scale."""
+        self.space = space
+        maps = [
+            _map_for(*pair, keeps_flat) for pair in zip(space.priors, space.nominal, strict=True)
+        ]
+        self._map = [np.array(column) for column in zip(*maps, strict=True)]
+        self._others = [i for i, entry in enumerate(maps) if not entry.is_normal]
+        self._lo, self._hi = np.array([(prior.lo, prior.hi) for prior in space.priors]).T
+        self.is_improper = np.array([not prior.is_proper for prior in space.priors])
+
+    def place(self, z: Reals) -> Placed:
+        centre, width, is_probit, is_exponential, base, sign, _ = self._map
+        half_squares = 0.5 * z * z + _HALF_LOG_TAU
+        y = centre + width * np.where(is_probit, special.ndtr(z), z)
+        inner = width * np.where(is_probit, np.exp(-half_squares), 1.0)
+        grown = sign * np.exp(np.minimum(y, _MAX_EXPONENT))
+        x = np.where(is_exponential, base + grown, y)
+        # Rounding must not carry a value past its bound.
+        x = np.where(is_probit, np.minimum(np.maximum(x, self._lo), self._hi), x)
+        stretch = np.where(is_exponential, grown * inner, inner)
+        energies, slope = half_squares, z.copy()
+        for i in self._others:
+            prior, column = self.space.priors[i], (..., i)
+            with np.errstate(all="ignore"):
+                energies[column] = -prior.log_density(x[column]) - np.log(abs(stretch[column]))
+                bending = inner[column] * is_exponential[i] - z[column] * is_probit[i]
+                slope[column] = -prior.slope(x[column]) * stretch[column] - bending
+        energy = energies.sum(axis=-1)
+        if self._others:
+            is_inside = (energy > -np.inf) & (np.where(is_exponential, y, 0) < _MAX_EXPONENT).all(
+                -1
+            )
+            energy = np.where(is_inside, energy, np.inf)
+        return Placed(x, stretch, energy, slope)
+
+    def of(self, natural: Reals) -> Reals:
+        """Values on a bound are moved just inside it."""
+        centre, width, is_probit, is_exponential, base, sign, _ = self._map
+        y = np.where(is_exponential, np.log(np.maximum(sign * (natural - base), 1e-300)), natural)
+        share = (y - centre) / width
+        return np.where(is_probit, special.ndtri(np.clip(share, 1e-9, 1 - 1e-9)), share)
+
+    def draw(self, rng: np.random.Generator, count: int) -> Reals:
+        """From the prior or, where that is improper, from around the model's own value."""
+        z = rng.standard_normal((count, len(self.space.names)))
+        natural = self.place(z).natural
+        for i in self._others:
+            prior = self.space.priors[i]
+            if prior.is_proper:
+                natural[:, i] = prior.quantile(special.ndtr(z[:, i]))
+            else:
+                natural[:, i] = 2 * np.clip(natural[:, i], prior.lo, prior.hi) - natural[:, i]
+        z[:, self._others] = self.of(natural)[:, self._others]
+        return z

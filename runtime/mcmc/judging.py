@@ -1,0 +1,85 @@
+"""Whether a set of draws may be called converged, and what else to say of it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rxnc.runtime.kernel import Reals
+from rxnc.runtime.likelihood import Detail
+from rxnc.runtime.mcmc.diagnostics import MIN_DRAWS, Diagnosis, diagnose
+from rxnc.runtime.mcmc.posterior import Probe
+from rxnc.runtime.space import Space
+
+_DATA_DRAWS, _SAMPLES_AT_ONCE = 4096, 2**20
+_FAR, _UNMOVED = 1e6, 3.0
+_SAME_DISTRIBUTION = 0.15
+
+
+class DataSpace(NamedTuple):
+    """Of each observable's sum of squared, scaled residuals."""
+
+    names: list[str]
+    diagnosis: Diagnosis
+
+
+def in_data_space(probe: Probe, natural: Reals) -> DataSpace | None:
+    """None if no sum of squares varies, or there are too few draws."""
+    likelihood, (count, length, size) = probe.posterior.likelihood, natural.shape
+    if length < MIN_DRAWS or not likelihood.measurements:
+        return None
+    thinned = natural[:, :: -(-count * length // _DATA_DRAWS)]
+    points, parts = thinned.reshape(-1, size), []
+    at_once = max(_SAMPLES_AT_ONCE // likelihood.measurements, 1)
+    for first in range(0, len(points), at_once):
+        found = likelihood.predict(points[first : first + at_once], probe.control.unlimited())
+        names, columns = np.unique(found.observable, return_inverse=True)
+        parts.append(found.residuals**2 @ (columns[:, np.newaxis] == np.arange(len(names))))
+    squares = np.concatenate(parts).reshape(count, -1, len(names))
+    # What no free parameter reaches varies only with the solver's error.
+    varies = ~(squares.std(axis=(0, 1)) <= 1e-4 * squares.mean(axis=(0, 1)))
+    return (
+        DataSpace(names[varies].tolist(), diagnose(squares[..., varies])) if varies.any() else None
+    )
+
+
+def runaways(probe: Probe, natural: Reals) -> list[str]:
+    """Parameters with improper priors that nothing holds: their chains have gone far and wide, or
+    the data would fit as well much farther out."""
+    coordinates = probe.posterior.coordinates
+    space, found = coordinates.space, []
+    last = natural[:, -1]
+    for i in np.flatnonzero(coordinates.is_improper):
+        prior, sizes = space.priors[i], abs(natural[..., i])
+        is_loose = sizes.max() > _FAR * max(
+            abs(space.nominal[i]), 1
+        ) and sizes.max() > 10 * np.median(sizes)
+        reach = 1e3 * max(sizes.max(), abs(space.nominal[i]))
+        for sign in (
+            s for s, end in ((-1, prior.lo), (1, prior.hi)) if np.isinf(end) and not is_loose
+        ):
+            pushed = last.copy()
+            pushed[:, i] += sign * reach
+            points = np.concatenate([last, pushed])
+            here, there = np.split(
+                probe.posterior.likelihood.evaluate(
+                    points, Detail.VALUE, probe.control.unlimited()
+                ).nllh,
+                2,
+            )
+            is_loose |= np.mean(there < here + _UNMOVED) > 0.5
+        if is_loose:
+            found.append(space.names[i])
+    return found
+
+
+def uninformed(space: Space, natural: Reals) -> list[str]:
+    """Parameters whose posterior is their prior, to within 0.15 in Kolmogorov's distance."""
+    ordered = np.sort(natural.reshape(-1, len(space.names)), axis=0)
+    shares = (np.arange(len(ordered)) + 0.5) / len(ordered)
+    return [
+        name
+        for name, prior, column in zip(space.names, space.priors, ordered.T, strict=True)
+        if prior.is_proper and abs(prior.cdf(column) - shares).max() < _SAME_DISTRIBUTION
+    ]

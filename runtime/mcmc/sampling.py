@@ -1,0 +1,260 @@
+"""Runs a sampler until its diagnostics pass, or until that is hopeless or time is up."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from rxnc.runtime.abi import ExperimentError
+from rxnc.runtime.control import Control
+from rxnc.runtime.kernel import Reals
+from rxnc.runtime.mcmc import judging, smc, starts
+from rxnc.runtime.mcmc.diagnostics import (
+    MAX_DIVERGENT_SHARE,
+    MAX_PSRF,
+    Diagnosis,
+    are_stuck_apart,
+    diagnose,
+)
+from rxnc.runtime.mcmc.hmc import Hmc
+from rxnc.runtime.mcmc.nuts import Nuts
+from rxnc.runtime.mcmc.posterior import Counts, Posterior, Probe
+from rxnc.runtime.mcmc.sampler import Chains, Order, Sampler, Stretch, Tuning, run_round
+from rxnc.runtime.mcmc.tempering import Tempering
+from rxnc.runtime.mcmc.walks import Dram, Evolution
+
+SAMPLERS: dict[str, type[Sampler]] = {
+    "hmc": Hmc,
+    "nuts": Nuts,
+    "dram": Dram,
+    "de": Evolution,
+    "tempering": Tempering,
+}
+# Warm-up is cut into rounds of these shares, since early tuning is soon out of date.
+_WARMUP_SHARES = (0.04, 0.04, 0.06, 0.06, 0.1, 0.1, 0.15, 0.2, 0.25)
+_FIRST_CHECK_ROUNDS, _CHECK_GROWTH = 4, 1.2
+_MAX_KEPT, _MAX_CALMINGS = 2048, 5
+_POPULATIONS, _PARTICLES, _MAX_PARTICLES, _EVIDENCE_ERROR = 8, 512, 2**15, 0.03
+_LARGEST_FOR_SMC = 30
+
+
+class Request(NamedTuple):
+    """What is left as None is chosen as the run goes."""
+
+    chains: int | None = None
+    draws: int | None = None
+    warmup: int | None = None
+    thin: int = 1
+    start: Reals | None = None
+    """In natural values: one row, or one for each chain."""
+
+
+@dataclass
+class Sample:
+    method: str
+    natural: Reals
+    """[chain][draw][parameter]"""
+    parameters: Diagnosis
+    data: judging.DataSpace | None
+    runaways: list[str]
+    complaints: list[str]
+    """Why it has not converged, if it has not."""
+    counts: Counts
+    is_split: bool = False
+    """Whether chains are stuck in different places."""
+    figures: dict[str, Any] = field(default_factory=dict)
+
+
+def judge(method: str, probe: Probe, z: Reals, complaints: list[str], is_last: bool) -> Sample:
+    """Data space costs solves, so it waits until parameter space passes or there is no more."""
+    natural = probe.posterior.coordinates.place(z).natural
+    parameters, loose = diagnose(natural), judging.runaways(probe, natural)
+    complaints = [*parameters.complaints(probe.posterior.coordinates.space.names), *complaints]
+    if loose:
+        names = ", ".join(f"`{name}`" for name in loose)
+        complaints.insert(
+            0,
+            f"the chains run off under the improper prior of {names}: the posterior is improper too",
+        )
+    data = judging.in_data_space(probe, natural) if is_last or not complaints else None
+    if data is not None:
+        complaints += [f"in data space, {text}" for text in data.diagnosis.complaints(data.names)]
+    is_split = are_stuck_apart(natural, parameters)
+    if is_split:
+        complaints.append(
+            "the chains are stuck in different modes: try `method = smc` or `tempering`"
+        )
+    return Sample(method, natural, parameters, data, loose, complaints, probe.counts, is_split)
+
+
+class _Run:
+    def __init__(self, method: str, sampler: Sampler, probe: Probe, request: Request) -> None:
+        self._method, self._sampler, self._probe, self._request = method, sampler, probe, request
+        control = self._control = probe.control
+        rng, count = np.random.default_rng([control.seed, 1]), request.chains or sampler.chains
+        if request.start is None:
+            z = starts.dispersed(probe, starts.optima(probe), count, rng)
+        else:
+            z = probe.posterior.coordinates.of(request.start)[np.arange(count) % len(request.start)]
+            if not (probe.value(z).energy < np.inf).all():
+                raise starts.no_density(probe, "the start")
+        self._tuning, self._chains = sampler.tune_at_start(probe, z), sampler.begin(probe, z)
+        self._memo, self._rounds, self.iterations = control.memo(), itertools.count(), 0
+
+    def _round(self, order: Order) -> Stretch:
+        key = [self._control.seed, 2, next(self._rounds)]
+
+        def compute() -> tuple[Stretch, Tuning, Counts]:
+            probe, tuning = Probe(self._probe.posterior, self._control), self._tuning
+            stretch = run_round(self._sampler, probe, tuning, self._chains, order, key)
+            if order.is_warming and not self._control.stop_reason:
+                tuning = self._sampler.retune(probe, tuning, stretch, order)
+            stretch["figures"] = {name: x for name, x in stretch["figures"].items() if x.ndim == 1}
+            return stretch, tuning, probe.counts
+
+        stretch, self._tuning, counts = self._memo.step(compute)
+        self._probe.count(counts)
+        self._chains = Chains(**stretch["end"])
+        self.iterations += stretch["draws"].shape[1] * order.thin
+        return stretch
+
+    def warm_up(self, iterations: int) -> None:
+        for share in _WARMUP_SHARES:
+            length = max(round(share * iterations), 4)
+            thin = -(-length // self._sampler.round)
+            if iterations and not self._control.stop_reason:
+                self._round(Order(length // thin, thin, is_warming=True))
+
+    def samples(self) -> Iterator[Sample]:
+        """Ever longer ones. Without a set number of draws, too many divergences begin again with a
+        shorter step, and only every other draw is kept when they grow many."""
+        sampler, request, control = self._sampler, self._request, self._control
+        warmup = request.warmup
+        if warmup is None:
+            warmup = sampler.warmup * (
+                1 if isinstance(sampler, Hmc) else 1 + self._probe.posterior.size // 4
+            )
+        self.warm_up(warmup)
+        kept, thin, calmings = list[Stretch](), request.thin, 0
+        due = request.draws or _FIRST_CHECK_ROUNDS * sampler.round
+        while True:
+            length = sum(stretch["draws"].shape[1] for stretch in kept)
+            draws = min(max(sampler.round // thin, 2), due - length if request.draws else due)
+            kept.append(self._round(Order(draws, thin, is_warming=False)))
+            kept[-1]["figures"]["iterations"] = np.array([kept[-1]["draws"].shape[1] * thin])
+            length += kept[-1]["draws"].shape[1]
+            figures = _totals(kept)
+            is_rough = figures["divergences"] > MAX_DIVERGENT_SHARE * figures["transitions"]
+            may_retune = not request.draws and calmings < _MAX_CALMINGS and not control.stop_reason
+            if is_rough and figures["divergences"] >= 4 and may_retune:
+                self._tuning, kept, calmings = sampler.calmed(self._tuning), [], calmings + 1
+            elif length >= due or control.stop_reason:
+                yield self._judged(
+                    kept, figures, is_rough, is_last=bool(request.draws or control.stop_reason)
+                )
+                due = math.ceil(length * _CHECK_GROWTH)
+                if length > _MAX_KEPT:
+                    kept, thin, due = [_halved(stretch) for stretch in kept], 2 * thin, due // 2
+
+    def _judged(
+        self, kept: list[Stretch], figures: dict[str, Any], is_rough: bool, is_last: bool
+    ) -> Sample:
+        z = np.concatenate([stretch["draws"] for stretch in kept], axis=1)
+        complaints = [
+            f"{figures['divergences']:,} of {figures['transitions']:,} trajectories diverged"
+        ] * is_rough
+        if not z.shape[1]:
+            z = self._chains["z"].reshape(len(z), -1, z.shape[2])[:, :1]
+            complaints.append(
+                "it stopped during warm-up, so these are only the chains' last places"
+            )
+        sample = judge(self._method, self._probe, z, complaints, is_last)
+        sample.figures = {"iterations": self.iterations, "acceptance": figures["acceptance"]}
+        if isinstance(self._sampler, Hmc):
+            sample.figures["divergences"] = figures["divergences"]
+        return sample
+
+
+def _halved(stretch: Stretch) -> Stretch:
+    return stretch | {"draws": stretch["draws"][:, 1::2]}  # type: ignore[return-value]
+
+
+def _totals(kept: list[Stretch]) -> dict[str, Any]:
+    figures = [stretch["figures"] for stretch in kept]
+    lengths = np.array([part["iterations"][0] for part in figures])
+    return {
+        "transitions": int(lengths.sum()) * len(figures[0]["accepted"]),
+        "divergences": int(sum(np.sum(part.get("divergences", 0)) for part in figures)),
+        "acceptance": float(
+            np.average([part["accepted"].mean() for part in figures], weights=lengths + 1e-9)
+        ),
+    }
+
+
+def by_chains(
+    method: str,
+    sampler: Sampler,
+    posterior: Posterior,
+    request: Request,
+    control: Control,
+    patience: float = math.inf,
+) -> Sample:
+    """Gives up at any look whose R-hat is above `patience`."""
+    probe = Probe(posterior, control)
+    for sample in _Run(method, sampler, probe, request).samples():
+        is_hopeless = sample.is_split or sample.runaways or sample.parameters.rhat.max() > patience
+        if not sample.complaints or is_hopeless or request.draws or control.stop_reason:
+            break
+    sample.data = sample.data or judging.in_data_space(probe, sample.natural)
+    return sample
+
+
+def by_particles(posterior: Posterior, request: Request, control: Control) -> Sample:
+    """With ever more particles, until the diagnostics pass and the evidence is precise."""
+    probe, memo, sample = Probe(posterior, control), control.memo(), None
+    particles, count = request.draws or _PARTICLES, request.chains or _POPULATIONS
+    while True:
+        keys = [[control.seed, 3, particles, population] for population in range(count)]
+        found = memo.step(partial(control.map, partial(smc.population, posterior, particles), keys))
+        for population in found:
+            probe.count(population["counts"])
+        if min(population["heat"] for population in found) < 1:
+            if sample is None:
+                raise ExperimentError("stopped before the particles had reached the posterior")
+            return sample
+        logs = np.array([population["log_evidence"] for population in found])
+        log_evidence = special.logsumexp(logs) - math.log(count)
+        error = (
+            float(np.exp(logs - log_evidence).std(ddof=1) / math.sqrt(count))
+            if count > 1
+            else math.nan
+        )
+        z = np.array([population["z"] for population in found])
+        sample = judge("smc", probe, z, [], is_last=True)
+        sample.figures = {"log_evidence": log_evidence, "log_evidence_error": error}
+        is_done = not sample.complaints and not error > _EVIDENCE_ERROR
+        if is_done or request.draws or particles >= _MAX_PARTICLES or control.stop_reason:
+            return sample
+        particles *= 2 if error < 1.5 * _EVIDENCE_ERROR else 4
+
+
+def automatically(posterior: Posterior, request: Request, control: Control) -> Sample:
+    """HMC, unless its chains find modes that they cannot cross and particles may."""
+    has_fallback = (
+        posterior.size <= _LARGEST_FOR_SMC and not posterior.coordinates.is_improper.any()
+    )
+    patience = 2 * MAX_PSRF - 1 if has_fallback else math.inf
+    sample = by_chains("hmc", Hmc(), posterior, request, control, patience)
+    if not sample.complaints or not has_fallback or request.draws or control.stop_reason:
+        return sample
+    try:
+        return by_particles(posterior, Request(), control)
+    except ExperimentError:
+        return sample
