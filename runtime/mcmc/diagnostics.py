@@ -1,7 +1,7 @@
 """Convergence diagnostics of draws shaped [chain][draw][quantity].
 
-Rank-normalised split R-hat and effective sample sizes follow Vehtari, Gelman, Simpson, Carpenter and
-Bürkner (2021); the classic factors follow Gelman and Rubin (1992), and Brooks and Gelman (1998).
+Rank-normalised split R-hat and effective sample sizes follow Vehtari, Gelman, Simpson, Carpenter
+and Bürkner (2021); the classic factors Gelman and Rubin (1992), and Brooks and Gelman (1998).
 """
 
 from __future__ import annotations
@@ -101,9 +101,8 @@ class Diagnosis(NamedTuple):
             if failing := np.count_nonzero(~(sign * values < sign * limit)):
                 worst, side = np.argmax(sign * values), "under" if sign > 0 else "over"
                 others = f" and {failing - 1} more" if failing > 1 else ""
-                found.append(
-                    f"{title} is not {side} {limit:g} for `{names[worst]}` ({values[worst]:.4g}){others}"
-                )
+                culprit = f"`{names[worst]}` ({values[worst]:.4g})"
+                found.append(f"{title} is not {side} {limit:g} for {culprit}{others}")
         if not self.mpsrf < MAX_MPSRF:
             found.append(f"the multivariate PSRF is {self.mpsrf:.3g}, not under {MAX_MPSRF:g}")
         return found

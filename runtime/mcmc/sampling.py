@@ -81,7 +81,7 @@ def judge(method: str, probe: Probe, z: Reals, complaints: list[str], is_last: b
         names = ", ".join(f"`{name}`" for name in loose)
         complaints.insert(
             0,
-            f"the chains run off under the improper prior of {names}: the posterior is improper too",
+            f"the chains run off under the improper prior of {names}: give a proper one",
         )
     data = judging.in_data_space(probe, natural) if is_last or not complaints else None
     if data is not None:

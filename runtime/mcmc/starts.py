@@ -65,7 +65,8 @@ def _descend(posterior: Posterior, key: list[int], control: Control) -> dict[str
     energy, mass, going = np.empty(len(z)), np.empty(len(z)), np.arange(len(z))
     for iteration in range(_MAX_ITERATIONS):
         here = probe.smooth(z[going], Detail.CURVATURE)
-        assert here.gradient is not None and here.curvature is not None
+        assert here.gradient is not None
+        assert here.curvature is not None
         values, vectors = np.linalg.eigh(here.curvature)
         values, lean = np.maximum(values, 1.0), pull(z[going])
         energy[going], mass[going] = here.energy, -here.energy - 0.5 * np.log(values).sum(axis=1)
