@@ -63,7 +63,7 @@ def trace(kind, samples):
 
 def offline_row(kind, samples, inner):
     """Each side gives the same number. sentil's plain robustness judges at the samples, which here
-    is constant interpolation, and its dense one interpolates linearly. Its trace is made untimed."""
+    is constant interpolation, and its dense one interpolates linearly. Its trace is not timed."""
     import sentil
 
     columns, bounds = trace(kind, samples), {"outer": samples - 1 - inner, "inner": inner}
@@ -77,7 +77,7 @@ def offline_row(kind, samples, inner):
         }
         if way == "constant" or (samples, inner) == DENSE_PEER_SIZE:
             contestants["sentil"] = lambda f=peer: f(their_trace)
-        seconds, results = best_times(contestants, rounds=5 if samples < 10**6 else 1)
+        seconds, results = best_times(contestants, rounds=5 if samples < 10**6 else 2)
         assert np.ptp(list(results.values())) < 1e-9, results
         cells += [f"{1e9 * seconds[who] / samples:.0f}" if who in seconds else "" for who in WHO]
     return [kind, f"{samples:,}", f"{inner:,}", *cells]

@@ -13,7 +13,18 @@ from rxnc import options
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir import paths
 from rxnc.compiler.ir.evaluate import evaluate
-from rxnc.compiler.ir.expr import TIME, ZERO, Expr, constant, find, fold, make, postorder, symbol
+from rxnc.compiler.ir.expr import (
+    TIME,
+    ZERO,
+    Expr,
+    constant,
+    find,
+    fold,
+    make,
+    postorder,
+    substitute,
+    symbol,
+)
 from rxnc.compiler.ir.model import Model, State
 from rxnc.compiler.ir.operators import PATH, TEMPORAL
 from rxnc.compiler.provider import provide
@@ -30,8 +41,10 @@ from rxnc.variants import Query, Variant
 
 # A horizon is a sum of rounded bounds, so a trace this close to it is long enough.
 _SLACK = 1e-14
-_BUFFER_WORDS_PER_SAMPLE = 1024
+_BUFFER_WORDS_PER_SAMPLE, _LEAST_CAPACITY = 1024, 1500
 _NEEDS_MODEL = ("fired", "amount", "concentration", "delay")
+_BOUNDS = {"gt": "maximum", "ge": "maximum", "lt": "minimum", "le": "minimum"}
+"""The extreme that satisfies each comparison as soon as one value does."""
 
 Bracket = tuple[float, float]
 
@@ -82,11 +95,14 @@ def run(plan: Plan[Options], control: Control) -> Verdict:
     trace = read_trace(table, names, is_linear, chosen.start)
     trace = trace.with_slopes() if has_slopes else trace
 
+    first, last = trace.times[0], trace.times[-1]
+    comparisons = postorder([formula], paths.is_logical)
+    unseen = (x for x in comparisons if x.op in _BOUNDS and not _is_bracketed(x, first, last))
+    formula = substitute(formula, {x: _as_temporal(x) for x in unseen})
     outermost = postorder([formula], paths.is_logical)
     parts = [_timed(node) for node in outermost if node.is_boolean and not paths.is_logical(node)]
     replay = functools.partial(_replay, plan, control, _variant(names, has_slopes), parts, trace)
     horizon = _number(paths.horizon(formula))
-    first, last = trace.times[0], trace.times[-1]
     is_covered = first <= 0 and horizon <= last * (1 + _SLACK)
     outcomes = np.array([replay(0.0)] if is_covered else [replay(-1.0), replay(1.0)])
     brackets = np.stack([outcomes.min(axis=0), outcomes.max(axis=0)], axis=-1)
@@ -134,14 +150,14 @@ def _in_columns(plan: Plan[Options], columns: Container[str]) -> Expr:
         known |= {n: constant(plan.number(symbol(n))) for n in names if n in model.parameters}
         if not known:
             break
-        formula = fold(formula, Expr.with_args, {symbol(n): x for n, x in known.items()})
+        formula = substitute(formula, {symbol(n): x for n, x in known.items()})
     for node in postorder([formula]):
         if node.op in _NEEDS_MODEL:
             raise error(f"`{node.op}` needs a simulation, and cannot be read from a trace")
         if paths.has_window(node) and find("symbol", *node.args[:2]):
             name = find("symbol", *node.args[:2])[0].value
             raise error(f"a time window needs fixed bounds, but `{name}` is not a parameter")
-    return fold(formula, Expr.with_args, {TIME: TIME + plan.options.start})
+    return substitute(formula, {TIME: TIME + plan.options.start})
 
 
 def _number(expr: Expr) -> float:
@@ -150,6 +166,16 @@ def _number(expr: Expr) -> float:
 
 def _timed(part: Expr) -> Expr:
     return part if "path" in part.varies else make("eventually", 0, 0, part)
+
+
+def _as_temporal(comparison: Expr) -> Expr:
+    """`max[a, b](x) > c` as `F[a, b] (x > c)` and so on, which part of a window can decide."""
+    extreme, level = comparison.args
+    if extreme.op not in _BOUNDS.values() or not level.is_constant:
+        return comparison
+    lo, hi, x = extreme.args
+    op = "eventually" if extreme.op == _BOUNDS[comparison.op] else "always"
+    return make(op, lo, hi, make(comparison.op, x, level))
 
 
 def _is_bracketed(part: Expr, first: float, last: float) -> bool:
@@ -186,6 +212,15 @@ def _variant(names: tuple[str, ...], has_slopes: bool) -> Variant:
     return Variant(Model(states=states), "replay", provide)
 
 
+def _capacity(parts: list[Expr], trace: Trace) -> int:
+    """Room for the samples in the inner windows. Too little is found out, and too much is slow."""
+    inner = [x for part in parts for x in ([part] if part.op == "until" else part.args)]
+    duration = trace.times[-1] - trace.times[0]
+    width = min(_number(paths.latest(map(paths.horizon, inner))), duration)
+    samples = len(trace.times) * width / duration if width else 0
+    return 1 << int(samples + _LEAST_CAPACITY).bit_length()
+
+
 def _replay(
     plan: Plan[Options],
     control: Control,
@@ -202,6 +237,7 @@ def _replay(
     settings = np.array([given[name] for name in kernel.manifest.settings])
     inputs = np.concatenate([variant.defaults, numbers])[np.newaxis]
     task = Task(inputs, settings, np.empty(0), control.seed, 2**62, trace=trace.rows)
+    kernel.capacity = _capacity(parts, trace)
     runs = Runs(kernel, task, control)
     runs.max_buffer_words += _BUFFER_WORDS_PER_SAMPLE * len(trace.times)
     batch = next(runs.take(1), None)

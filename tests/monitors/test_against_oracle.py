@@ -26,6 +26,15 @@ def check(shape, interpolation, cases):
         assert result.verdict == path.holds(formula), case
         assert path.has_robustness(formula, result.robustness), case
 
+        # A part of the trace may know less than the whole, but nothing else.
+        times = path.times
+        cut = rng.choice([i + 1 for i, t in enumerate(times) if t not in times[i + 1 :]])
+        part = {name: values[:cut] for name, values in path.columns().items()}
+        short = rxnc.monitor(stl.text(formula), part, interpolation=interpolation)
+        assert short.verdict in (None, result.verdict), (case, cut)
+        lo, hi = short.robustness_bounds
+        assert lo - 1e-9 <= result.robustness <= hi + 1e-9, (case, cut)
+
 
 @pytest.mark.parametrize("interpolation", ["constant", "linear"])
 @settings(

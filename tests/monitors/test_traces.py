@@ -35,6 +35,7 @@ def test_a_short_trace_decides_only_what_it_shows():
     assert answer("not F[0, 9] (x > 9) or x < 1") == (True, None)
     assert answer("G[0, 1] F[0, 9] (x > 5)") == (True, None)
     assert answer("(x < 3) U[0, 9] (x > 6)") == (False, pytest.approx(-1.5))
+    assert answer("max[0, 9](x) > 5 and not (min[1, 9](x) > 1)") == (True, None)
     assert answer("F[4, 5] (x == 1)") == (True, None)
     for formula in ("F[0, 4.001] (x > 9)", "G[0, 3] F[0, 2] (x > 4)", "mean[0, 5](x) > 0"):
         result = rxnc.monitor(formula, RAMP)
