@@ -57,12 +57,12 @@ def test_rows_have_the_same_bits_at_any_lane_count():
     np.testing.assert_allclose(one.sum(axis=-1), 6, rtol=1e-8)
 
 
-def test_tables_give_the_same_bits_as_straight_line_code():
-    model = rxnc.compile(ring(12))
-    unrolled, tables = (
-        model.simulate(20, solver="stiff", shape=shape).samples for shape in ("unrolled", "tables")
+def test_a_factorisation_too_long_to_write_out():
+    model = rxnc.compile(ring(50))
+    explicit, stiff = (
+        model.simulate(2, solver=x, max_steps=3000).samples for x in ("explicit", "stiff")
     )
-    np.testing.assert_array_equal(unrolled, tables)
+    np.testing.assert_allclose(stiff, explicit, rtol=1e-5, atol=1e-9, equal_nan=False)
 
 
 def test_results_do_not_depend_on_the_output_times():

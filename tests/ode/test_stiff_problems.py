@@ -40,19 +40,20 @@ PROBLEMS = {
 }
 
 
+@pytest.mark.parametrize(("shape", "rtol", "steps"), [(None, 1e-5, 4000), ("tables", 1e-4, 8000)])
 @pytest.mark.parametrize("name", PROBLEMS)
-def test_default_settings_solve_it_in_few_steps(name):
+def test_default_settings_solve_it_in_few_steps(name, shape, rtol, steps):
     initial, slopes, until = PROBLEMS[name]
     names = "abcdefgh"[: len(initial)]
     lines = [f"var {x} = {x0}\n{x}' = {f}" for x, x0, f in zip(names, initial, slopes, strict=True)]
-    result = rxnc.compile("\n".join(lines)).simulate(until, points=21, max_steps=4000)
+    result = rxnc.compile("\n".join(lines)).simulate(until, points=21, max_steps=steps, shape=shape)
     assert not result.unfinished
 
     field = eval(f"lambda {', '.join(names)}: [{', '.join(slopes)}]")
     reference = solve_ivp(
         lambda _, y: field(*y), (0, until), initial, "LSODA", result.time, rtol=1e-11, atol=1e-24
     )
-    np.testing.assert_allclose(list(result.mean.values()), reference.y, rtol=1e-5)
+    np.testing.assert_allclose(list(result.mean.values()), reference.y, rtol=rtol)
 
 
 def test_output_between_long_stiff_steps_is_accurate():

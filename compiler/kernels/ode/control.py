@@ -19,8 +19,6 @@ _MOST_STALLS = 1000
 _LEAST_TREND = 0.7
 _NEAR_LIMIT, _WORTHWHILE = 0.3, 0.5
 """Shares of the longest stable explicit step."""
-_DOUBT = 0.05
-"""What a step counts as evidence if it moved so far that a stiff one could hardly do better."""
 
 
 def error_for(factor: Value) -> Value:
@@ -73,6 +71,8 @@ class Costs(NamedTuple):
     """In explicit steps."""
     patience: float
     """The steps of evidence that a change of method needs. Each return from it doubles them."""
+    doubt: float
+    """What a step counts as evidence if it moved so far that a stiff one could hardly do better."""
 
 
 class Switch:
@@ -100,7 +100,7 @@ class Switch:
         is_held_back = measures.stiffness > (_NEAR_LIMIT * self._stability) ** 2
         is_wasteful = measures.stiffness < (_WORTHWHILE * self._costs.step * self._stability) ** 2
         misfits = select(is_stiff, is_wasteful, is_held_back)
-        weight = select(is_stiff | (measures.change < self._slow.value), 1.0, _DOUBT)
+        weight = select(is_stiff | (measures.change < self._slow.value), 1.0, self._costs.doubt)
         evidence = maximum(self._evidence.value + select(misfits, weight, -0.5), 0.0)
         switches = accepted & (evidence > patience)
         self._evidence.set(select(switches, 0.0, evidence), accepted)

@@ -77,7 +77,7 @@ class Integrator:
         explicit_work = 6 * field.work + 60 * field.size + 50
         stiff_work = 12 * field.work + 150 * field.size + 100
         stiff_work += 2 * (plan.updates + 10 * len(plan.substitutions))
-        return self.stiff, Costs(step=stiff_work / explicit_work, patience=6.0)
+        return self.stiff, Costs(step=stiff_work / explicit_work, patience=6.0, doubt=0.05)
 
     def start(self, lanes: Value) -> None:
         """New runs begin, which forget all that the lanes' last ones learnt."""

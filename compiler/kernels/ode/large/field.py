@@ -24,7 +24,7 @@ from rxnc.compiler.kernels.sums import with_looped_sums
 
 _WIDEST_LAW = 24
 """A law that reads more components, like a total of many species, would fill the Jacobian. Only
-its slopes in the few that it changes are kept, which can slow Newton's method but not mislead it."""
+its slopes in those that it changes are kept, which may slow Newton's method but not mislead it."""
 
 
 class TableField(Field):
@@ -175,7 +175,7 @@ class TableField(Field):
         return with_looped_sums(Point(self.run, time, self._terms.__getitem__), exprs)
 
     def update_matrix(self, time: Value) -> None:
-        """The Jacobian where the field was last evaluated. A slope that is not finite counts as 0."""
+        """The Jacobian where the field was last evaluated, with 0 for what is not finite."""
         code, partials = self.run.code, self._partials
         point = self._point(time, self._law_partials)
         for slot, partial in enumerate(self._law_partials):

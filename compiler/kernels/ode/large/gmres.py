@@ -25,7 +25,7 @@ class Gmres:
         self._cosines, self._sines, self._right = (run.array(most) for _ in range(3))
 
     def solve(self, shift: Value, b: Array, weights: Array, goal: Value) -> Value:
-        """In place, until the residual times `weights` has a norm below `goal`. Gives whether it did."""
+        """In place. Gives whether the residual times `weights` came to a norm below `goal`."""
         code, size, right = self.code, self.size, self._right
         with code.range(size) as i:
             self._basis[i] = b[i] * weights[i]

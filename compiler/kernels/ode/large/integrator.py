@@ -11,7 +11,7 @@ from rxnc.compiler.kernels.ode.large.bdf import BdfStepper
 from rxnc.compiler.kernels.ode.large.field import TableField
 
 # BDF starts at the first order, and needs some twenty steps to show what it can do.
-_COSTS = Costs(step=1.0, patience=30.0)
+_COSTS = Costs(step=1.0, patience=30.0, doubt=1.0)
 
 
 class LargeIntegrator(Integrator):

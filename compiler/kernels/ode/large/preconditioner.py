@@ -1,4 +1,4 @@
-"""An LU factorisation of shift - J that is exact while that is cheap, and incomplete from there on."""
+"""An LU factorisation of shift - J that is exact while that is cheap, and then incomplete."""
 
 from __future__ import annotations
 

@@ -1,0 +1,87 @@
+"""The `ode` engine on networks of 18 to 58,276 reactions, beside bngsim, at equal or smaller error.
+
+Give the folder that holds the .net files of SciML/Catalyst_PLOS_COMPBIO_2023, and then, to run
+only some, their names. bngsim runs at its default tolerances. The error is the largest, over the
+species that ever reach one molecule, as a share of that species' peak, against rxnc at a tight
+tolerance. So bngsim's small error is also a check of rxnc.
+"""
+
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import bngsim
+import numpy as np
+
+import rxnc
+from benchmarks.timing import best_times, print_table
+
+HORIZONS = {"multistate": 20, "multisite2": 2, "egfr_net": 10, "BCR": 10000, "fceri_gamma2": 150}
+RTOLS = (1e-5, 1e-6, 1e-7, 1e-8)
+TIGHT, POINTS = 1e-9, 101
+# On the two largest, bngsim's time goes into its factorisations, and its C code is slow to build.
+INTERPRETED = ("BCR", "fceri_gamma2")
+PATIENCE = 20
+"""Seconds after which bngsim is stopped. rxnc then runs at its default tolerance."""
+
+
+def peer(path):
+    """The seconds, and the species or None if it was stopped."""
+    model, is_large = bngsim.Model.from_net(str(path)), path.stem in INTERPRETED
+    simulator, best = bngsim.Simulator(model, codegen=False if is_large else None), np.inf
+    for _ in range(1 if is_large else 5):
+        model.reset()
+        began = time.process_time()
+        try:
+            result = simulator.run((0, HORIZONS[path.stem]), POINTS, timeout=PATIENCE)
+        except bngsim.SimulationTimeout:
+            return time.process_time() - began, None
+        best = min(best, time.process_time() - began)
+    return best, np.asarray(result.species)
+
+
+def measure(path):
+    began = time.process_time()
+    model = rxnc.load(path)
+
+    def ours(rtol, until=HORIZONS[path.stem]):
+        result = model.simulate(until, engine="ode", points=POINTS, rtol=rtol, threads=1)
+        return np.column_stack([result.mean[name] for name in model.program.model.states])
+
+    ours(None, until=1e-9)
+    cold = time.process_time() - began
+    reference = ours(TIGHT)
+    peaks = reference.max(axis=0)
+
+    def error(values):
+        return (np.abs(values - reference)[:, peaks >= 1] / peaks[peaks >= 1]).max()
+
+    peer_seconds, theirs = peer(path)
+    rtol = (
+        1e-7
+        if theirs is None
+        else next((x for x in RTOLS if error(ours(x)) <= error(theirs)), TIGHT)
+    )
+    seconds, results = best_times({"ours": lambda: ours(rtol)}, rounds=2 if cold > 1.5 else 10)
+    over = "over " if theirs is None else ""
+    return [
+        path.stem,
+        f"{cold:.2f}",
+        f"{over}{peer_seconds * 1e3:.4g}",
+        "" if theirs is None else f"{error(theirs):.1e}",
+        rtol,
+        f"{seconds['ours'] * 1e3:.3g}",
+        f"{error(results['ours']):.1e}",
+        f"{over}{peer_seconds / seconds['ours']:.1f}",
+    ]
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as os.environ["RXNC_CACHE"]:
+        rows = [measure(Path(sys.argv[1], f"{name}.net")) for name in sys.argv[2:] or HORIZONS]
+    heading = ["Network", "Cold (s)", "bngsim (ms)", "Error", "rtol", "rxnc (ms)", "Error", "Ratio"]
+    print_table(heading, rows)
