@@ -15,7 +15,7 @@ from rxnc.compiler.ir.evaluate import evaluate
 from rxnc.compiler.ir.experiment import Dataset, Experiment, Recorded, Setting
 from rxnc.compiler.ir.expr import Expr, find, make, postorder, symbol
 from rxnc.compiler.ir.model import Observation
-from rxnc.compiler.ir.priors import _SCIPY
+from rxnc.compiler.ir.priors import SCIPY_LAWS
 from rxnc.compiler.ir.problem import Covariance
 from rxnc.correlations import Measured, correlations, sharing_options
 from rxnc.execution import Located
@@ -220,7 +220,7 @@ def _quantiles(family: str, args: list[Reals], bounds: list[Reals], scores: Real
 
     import scipy.stats
 
-    law = _SCIPY["uniform" if family == "flat" else family](scipy.stats, *args)
+    law = SCIPY_LAWS["uniform" if family == "flat" else family](scipy.stats, *args)
     lo, hi = bounds or (-np.inf, np.inf)
     below = law.cdf(np.nextafter(lo, -np.inf))
     return law.ppf(below + scipy.stats.norm.cdf(scores) * (law.cdf(hi) - below))

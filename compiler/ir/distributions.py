@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.expr import Expr, make
 
 FAMILIES: dict[str, tuple[str, ...]] = {
@@ -24,6 +25,9 @@ FAMILIES: dict[str, tuple[str, ...]] = {
     "negbinomial": ("n", "p"),  # failures before the n-th success
     "bernoulli": ("p",),
 }
+
+FOREIGN_FAMILIES = {"loglaplace": ("location", "scale"), "rayleigh": ("scale",)}
+"""PEtab's further priors. They serve searches and inference, but kernels cannot draw from them."""
 
 
 class Draw(NamedTuple):
@@ -47,4 +51,6 @@ class Distribution:
         return self.args + (self.bounds or ())
 
     def draw(self, site: str, op: str = "draw") -> Expr:
+        if self.family in FOREIGN_FAMILIES:
+            raise error(f"values cannot be drawn from a `{self.family}` prior")
         return make(op, *self.operands, value=Draw(self.family, self.bounds is not None, site))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rxnc.compiler.diagnostics import error
-from rxnc.compiler.ir.distributions import FAMILIES, Distribution
+from rxnc.compiler.ir.distributions import FAMILIES, FOREIGN_FAMILIES, Distribution
 from rxnc.compiler.ir.expr import Expr, constant, make
 
 _QUARTILE_OF_NORMAL = 0.6744897501960817
@@ -24,7 +24,7 @@ _CLOSED_FORMS: dict[str, Callable[..., Expr]] = {
     "student_t": lambda df, location, scale: location,
 }
 
-_SCIPY: dict[str, Callable[..., Any]] = {
+SCIPY_LAWS: dict[str, Callable[..., Any]] = {
     "uniform": lambda stats, lo, hi: stats.uniform(lo, hi - lo),
     "loguniform": lambda stats, lo, hi: stats.loguniform(lo, hi),
     "normal": lambda stats, mean, sd: stats.norm(mean, sd),
@@ -59,7 +59,7 @@ _RULES: dict[str, _Rule] = {
 
 def complaint(distribution: Distribution) -> str | None:
     """What is wrong with those arguments that are constants."""
-    family, names = distribution.family, FAMILIES[distribution.family]
+    family, names = distribution.family, (FAMILIES | FOREIGN_FAMILIES)[distribution.family]
     for name, arg in zip(names, distribution.args, strict=True):
         holds, wanted = _RULES.get(f"{family}.{name}") or _RULES.get(name, _FINITE)
         if arg.is_constant and not holds(arg.value):
@@ -94,7 +94,9 @@ def _numerical_median(distribution: Distribution) -> float:
     if distribution.family in _DISCRETE:
         lo = float(np.ceil(lo)) - 1
     with np.errstate(all="ignore"):
-        law = _SCIPY[distribution.family](scipy.stats, *(arg.value for arg in distribution.args))
+        law = SCIPY_LAWS[distribution.family](
+            scipy.stats, *(arg.value for arg in distribution.args)
+        )
         if not (law.cdf(lo) < law.cdf(hi) or law.sf(lo) > law.sf(hi)):
             return math.nan
         # Far in the upper tail, only the survival function keeps its digits.

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rxnc.compiler.diagnostics import Source, Span, did_you_mean, error
+from rxnc.compiler.formats.petab import is_petab, read_petab
 from rxnc.compiler.ir.experiment import Program
 from rxnc.compiler.ir.expr import ONE
 from rxnc.compiler.ir.inlining import declared_names
@@ -23,7 +24,7 @@ from rxnc.compiler.syntax.tree import Node
 
 
 def read_foreign(path: Path) -> Model | None:
-    """The model of an SBML or BioNetGen file, or None for any other suffix."""
+    """The model of an SBML, BioNetGen or PEtab file, or None for any other suffix."""
     if path.suffix.lower() in (".xml", ".sbml"):
         from rxnc.compiler.formats.sbml import read_sbml
 
@@ -32,7 +33,7 @@ def read_foreign(path: Path) -> Model | None:
         from rxnc.compiler.formats.net import read_net
 
         return read_net(path)
-    return None
+    return read_petab(path).model if is_petab(path) else None
 
 
 def read_source(path: Path, span: Span | None = None) -> Source:

@@ -105,7 +105,7 @@ def _quotient(a: Expr, b: Expr) -> Expr:
     return make("select", make("lt", ratio, ZERO), make("ceil", ratio), make("floor", ratio))
 
 
-_BUILDERS_BY_NAME: dict[str, Callable[..., Expr]] = {
+BUILDERS: dict[str, Callable[..., Expr]] = {
     **{name: partial(make, op) for name, op in SHARED.items()},
     **{name: partial(_chain, op) for name, op in CHAINED.items()},
     **{f"FUNCTION_{name}": lambda x, op=op: ONE / make(op, x) for name, op in _RECIPROCALS.items()},
@@ -134,7 +134,7 @@ _BUILDERS_BY_NAME: dict[str, Callable[..., Expr]] = {
     "CONSTANT_TRUE": lambda: TRUE,
     "CONSTANT_FALSE": lambda: FALSE,
 }
-_BUILDERS = {getattr(libsbml, f"AST_{name}"): build for name, build in _BUILDERS_BY_NAME.items()}
+_BY_TYPE = {getattr(libsbml, f"AST_{name}"): build for name, build in BUILDERS.items()}
 _NUMBERS: dict[int, Callable[[Any], float]] = {
     libsbml.AST_INTEGER: lambda node: node.getInteger(),
     libsbml.AST_REAL: lambda node: node.getReal(),
@@ -194,10 +194,10 @@ class MathReader:
             return constant(_NUMBERS[kind](node))
         if kind == libsbml.AST_FUNCTION:
             return self._call(node.getName(), args, element)
-        if kind not in _BUILDERS or not node.hasCorrectNumberArguments():
+        if kind not in _BY_TYPE or not node.hasCorrectNumberArguments():
             name = node.getName() or node.getOperatorName()
             raise self._fault(f"SBML has no `{name}` of {len(args)} arguments", element)
-        return _BUILDERS[kind](*args)
+        return _BY_TYPE[kind](*args)
 
     def _call(self, name: str, args: list[Expr], element: Any) -> Expr:
         definition = self._definitions.get(name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from rxnc.compiler.diagnostics import SourceError, Span, did_you_mean, error
@@ -27,15 +27,17 @@ from rxnc.compiler.ir.rewriting import expressions
 _ASSUMED = {"compartment": ONE, "species": ZERO, "stoichiometry": ONE}
 
 
-def translate(document: Document) -> Model:
+def translate(document: Document, supplied: Collection[str] = ()) -> Model:
+    """The names in `supplied` get their values from elsewhere, and so need none here."""
     try:
-        return _Reader(document).model()
+        return _Reader(document, supplied).model()
     except SourceError as fault:
         raise SourceError(*fault.diagnostics, *document.validate()) from None
 
 
 class _Reader:
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: Document, supplied: Collection[str]) -> None:
+        self.supplied = supplied
         self.sbml = document.handle.getModel()
         self.span = document.span
         self.math = MathReader(document)
@@ -231,6 +233,8 @@ class _Reader:
             return ONE  # only where the search for a root starts
         if q.kind not in _ASSUMED:
             return constant(math.nan)
+        if q.name in self.supplied:
+            return _ASSUMED[q.kind]
         self.notes.append(
             f"the {q.kind} `{q.name}` has no value; {_ASSUMED[q.kind].value:g} is used"
         )
@@ -282,7 +286,7 @@ class _Reader:
             if q.kind == "parameter" and not (q.initial or q.assigned or q.is_algebraic)
         }
         for name in names_in(*used) if missing else ():
-            if name in missing:
+            if name in missing and name not in self.supplied:
                 raise error(
                     f"the parameter `{name}` is used but has no value",
                     self.quantities[name].span,

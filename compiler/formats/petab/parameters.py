@@ -1,0 +1,75 @@
+"""The parameter table: values, and the bounds and priors of what is estimated."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from rxnc.compiler.formats.petab.files import Row
+from rxnc.compiler.ir.distributions import Distribution
+from rxnc.compiler.ir.expr import constant, make
+from rxnc.compiler.ir.model import Parameter
+
+_ESTIMATED = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
+_LOG_UNITS = {"lin": None, "log": 1.0, "log10": math.log(10)}
+_Law = tuple[str, tuple[float, ...]]
+_PRIORS: dict[str, Callable[..., _Law]] = {
+    "uniform": lambda lo, hi: ("uniform", (lo, hi)),
+    "normal": lambda mean, sd: ("normal", (mean, sd)),
+    "laplace": lambda middle, scale: ("laplace", (middle, scale)),
+    "loguniform": lambda lo, hi: ("loguniform", (lo, hi)),
+    "lognormal": lambda mu, sigma: ("lognormal", (mu, sigma)),
+    "loglaplace": lambda middle, scale: ("loglaplace", (middle, scale)),
+    "cauchy": lambda middle, scale: ("student_t", (1, middle, scale)),
+    "chisquare": lambda df: ("gamma", (df / 2, 2)),
+    "exponential": lambda scale: ("gamma", (1, scale)),
+    "gamma": lambda shape, scale: ("gamma", (shape, scale)),
+    "rayleigh": lambda scale: ("rayleigh", (scale,)),
+}
+
+
+def read_parameter(row: Row) -> Parameter:
+    is_estimated = _ESTIMATED.get(row.text("estimate").lower())
+    if is_estimated is None:
+        raise row.fault(f"`estimate` must be true, false, 1 or 0, not `{row.text('estimate')}`")
+    if not is_estimated:
+        return Parameter(constant(row.number("nominalValue")), span=row.span)
+    lo, hi = row.number("lowerBound"), row.number("upperBound")
+    if lo > hi:
+        raise row.fault(f"the bounds from {lo:g} to {hi:g} leave no value")
+    unit = _LOG_UNITS[row.choice("parameterScale", _LOG_UNITS, "lin")]
+    middle = math.sqrt(lo * hi) if unit and lo > 0 else (lo + hi) / 2
+    value = row.number("nominalValue", middle if math.isfinite(middle) else None)
+    prior = _prior(row, unit, lo, hi) if lo < hi else None
+    return Parameter(constant(value), prior, span=row.span)
+
+
+def _prior(row: Row, unit: float | None, lo: float, hi: float) -> Distribution:
+    is_first_version = "priorDistribution" not in row.cells
+    written = row.get("objectivePriorType" if is_first_version else "priorDistribution")
+    column = "objectivePriorParameters" if is_first_version else "priorParameters"
+    numbers = [row.as_number(item, column) for item in row.items(column)]
+    kind = written.lower().replace("-", "") or "parameterscaleuniform"
+    if kind.endswith("uniform") and not numbers:
+        is_logarithmic = kind == "loguniform" or (kind != "uniform" and unit)
+        return _box("loguniform" if is_logarithmic else "uniform", lo, hi)
+    if kind.startswith("parameterscale"):
+        kind = kind.removeprefix("parameterscale")
+        if unit:
+            kind, numbers = f"log{kind}", [unit * x for x in numbers]
+        if kind == "loguniform":
+            numbers = [make("exp", x).value for x in numbers]
+    if kind not in _PRIORS:
+        raise row.fault(f"PEtab has no prior `{written}`")
+    try:
+        family, args = _PRIORS[kind](*numbers)
+    except TypeError:
+        raise row.fault(f"the prior `{written}` does not take {len(numbers)} numbers") from None
+    if family.endswith("uniform"):
+        return _box(family, max(lo, args[0]), min(hi, args[1]))
+    return Distribution(family, tuple(map(constant, args)), (constant(lo), constant(hi)))
+
+
+def _box(family: str, lo: float, hi: float) -> Distribution:
+    is_proper = math.isfinite(hi - lo) and (family == "uniform" or lo > 0)
+    return Distribution(family if is_proper else "flat", (constant(lo), constant(hi)))
