@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ _MOST_WORDS = 2**22
 _PRIMAL_COST = 2
 """What a run costs before it has any directions of its own, in directions."""
 _NO_GRADIENT = "the gradient is not finite"
+_NO_POINTS = np.empty(0, np.intp)
 _compiling = threading.Lock()
 
 
@@ -51,18 +52,37 @@ def _shares(solutions: int, directions: int, lanes: int, least: int) -> int:
     return min(range(least, max(directions, least) + 1), key=cost)
 
 
+def _arrays(result: Evaluation) -> list[Reals]:
+    found = result.nllh, result.chi2, result.gradient, result.curvature
+    return [array for array in found if array is not None]
+
+
+def _not_finite(result: Evaluation) -> NDArray[np.intp]:
+    """The points whose derivatives are not."""
+    is_finite = [np.isfinite(array) for array in _arrays(result)[2:]]
+    if all(x.all() for x in is_finite):
+        return _NO_POINTS
+    return np.flatnonzero(~np.hstack([x.reshape(len(x), -1) for x in is_finite]).all(axis=1))
+
+
+def _fail(result: Evaluation, failures: dict[int, str]) -> None:
+    result.failures |= failures
+    for i, array in enumerate(_arrays(result)):
+        array[list(failures)] = math.inf if i < 2 else 0.0
+
+
 @dataclass(eq=False)
 class CompiledLikelihood:
-    """`requests` has one for "value" and, if the model allows, for "forward" and "adjoint". Each
-    kernel is made when it is first needed."""
+    """`requests` has one for "value" and one for each of `methods`. Each kernel is made when it is
+    first needed."""
 
     names: tuple[str, ...]
     script: Script
     labels: Labels
     provider: KernelProvider
     requests: Mapping[str, Any]
-    gradient_method: str
-    """"forward", "adjoint" or "differences"."""
+    methods: tuple[str, ...]
+    """The kernels to ask for a gradient, cheapest first. The last, if any, is "forward"."""
     moving_directions: int
     """The most free parameters that move the state of one solution."""
     snapshots: int
@@ -103,52 +123,53 @@ class CompiledLikelihood:
             return self._evaluate(points, detail, control)
         starts = range(0, len(points), most)
         parts = [self._evaluate(points[i : i + most], detail, control) for i in starts]
-        arrays = [[x.nllh, x.chi2, x.gradient, x.curvature][: 2 + detail] for x in parts]
-        joined = Evaluation(*map(np.concatenate, zip(*arrays, strict=True)))  # type: ignore[arg-type]
+        arrays: list[Any] = [np.concatenate(x) for x in zip(*map(_arrays, parts), strict=True)]
+        joined = Evaluation(*arrays)
         for start, part in zip(starts, parts, strict=True):
             joined.failures |= {start + i: why for i, why in part.failures.items()}
         return joined
 
     def _evaluate(self, points: Reals, detail: Detail, control: Control) -> Evaluation:
-        count, free = points.shape
-        mode, curvature = self.gradient_method, None
-        if detail == Detail.VALUE or mode == "differences" or not free:
-            mode = "value"
-        elif detail == Detail.CURVATURE:
-            mode = "forward"
-        scorer = self._scorer(mode)
-        if mode != "forward":
-            scores = scorer(points, control)
-        elif detail == Detail.GRADIENT:
-            scores = scorer(points, control, self._shares(scorer, count))
-        else:
-            rows = np.zeros((self.curvature_rows, count, free))
-            scores = scorer(points, control, self._shares(scorer, count), _CURVATURE, rows)
+        if detail == Detail.VALUE:
+            return self._by_kernel("value", points, detail, control)
+        methods = self.methods
+        if detail == Detail.CURVATURE:
+            methods = methods[-1:]
+        return self._with_derivatives(methods, points, detail, control)
+
+    def _with_derivatives(
+        self, methods: Sequence[str], points: Reals, detail: Detail, control: Control
+    ) -> Evaluation:
+        """Points at which one method gives no finite derivatives are left to the next."""
+        if not methods:
+            return self._by_differences(points, detail, control)
+        result = self._by_kernel(methods[0], points, detail, control)
+        if len(unsure := _not_finite(result)):
+            again = self._with_derivatives(methods[1:], points[unsure], detail, control)
+            for array, part in zip(_arrays(result), _arrays(again), strict=True):
+                array[unsure] = part
+            result.failures |= {int(unsure[i]): why for i, why in again.failures.items()}
+        return result
+
+    def _by_kernel(self, mode: str, points: Reals, detail: Detail, control: Control) -> Evaluation:
+        scorer, curvature = self._scorer(mode), None
+        shares = self._shares(scorer, len(points)) if mode == "forward" else 1
+        if detail == Detail.CURVATURE:
+            rows = np.zeros((self.curvature_rows, *points.shape))
+            scores = scorer(points, control, shares, _CURVATURE, rows)
             with np.errstate(all="ignore"):
                 curvature = rows.transpose(1, 2, 0) @ rows.transpose(1, 0, 2)
+        else:
+            scores = scorer(points, control, shares)
         totals = scores.values[0]
         if len(scores.values) > 1:
             with np.errstate(all="ignore"):
                 totals = scores.values.sum(axis=0)
-        result = Evaluation(totals[:, 0], totals[:, 1], None, curvature)
+        result = Evaluation(
+            totals[:, 0], totals[:, 1], totals[:, 2:] if detail else None, curvature
+        )
         if scores.outcomes is not None:
-            result.failures = self._failures(scorer, scores, control)
-        if detail != Detail.VALUE:
-            result.gradient = totals[:, 2:]
-            if mode == "value":
-                result.gradient[:] = math.nan
-                result.curvature = (
-                    np.zeros((count, free, free)) if detail == Detail.CURVATURE else None
-                )
-            if not (
-                np.isfinite(totals).all() and (curvature is None or np.isfinite(curvature).all())
-            ):
-                self._by_differences(points, result, control)
-        for point in result.failures:
-            result.nllh[point] = result.chi2[point] = math.inf
-            for derivative in (result.gradient, result.curvature):
-                if derivative is not None:
-                    derivative[point] = 0.0
+            _fail(result, self._failures(scorer, scores, control))
         return result
 
     def _shares(self, scorer: Scorer, count: int) -> int:
@@ -162,20 +183,18 @@ class CompiledLikelihood:
         script = replace(self.script, settings={"rtol": rtol}, max_steps=max_steps)
         return replace(self, script=script)
 
-    def _by_differences(self, points: Reals, result: Evaluation, control: Control) -> None:
-        """For the points whose derivatives the kernel could not give."""
-        wanted = [
-            (result.gradient, differences.gradient),
-            (result.curvature, differences.curvature),
-        ]
-        found = [(array, find) for array, find in wanted if array is not None]
-        for i, point in enumerate(points):
-            if i in result.failures or all(np.isfinite(array[i]).all() for array, _ in found):
-                continue
-            for array, find in found:
-                array[i] = find(self._precise, point, control)
-                if not np.isfinite(array[i]).all():
-                    result.failures[i] = control.stop_reason or _NO_GRADIENT
+    def _by_differences(self, points: Reals, detail: Detail, control: Control) -> Evaluation:
+        result = self._by_kernel("value", points, Detail.VALUE, control)
+        result.gradient = np.zeros(points.shape)
+        if detail == Detail.CURVATURE:
+            result.curvature = np.zeros((*points.shape, len(self.names)))
+        for i in np.flatnonzero(np.isfinite(result.nllh)):
+            result.gradient[i] = differences.gradient(self._precise, points[i], control)
+            if result.curvature is not None:
+                result.curvature[i] = differences.curvature(self._precise, points[i], control)
+        why = control.stop_reason or _NO_GRADIENT
+        _fail(result, dict.fromkeys(_not_finite(result).tolist(), why))
+        return result
 
     def _failures(self, scorer: Scorer, scores: Scores, control: Control) -> dict[int, str]:
         assert scores.outcomes is not None

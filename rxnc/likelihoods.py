@@ -36,11 +36,13 @@ def likelihood_of(
     variant = Variant(model, "ode", variants.provider)
     script = Script(variant.lower, variant.system, problem, names)
     choices = [("lanes", options.lanes)] if options.lanes else []
-    requests, method = {"value": script.request("value", *choices)}, "differences"
-    if not (script.dynamics.looks_back or script.dynamics.has_delayed_events):
-        requests["forward"] = script.request("forward", *choices)
-        requests["adjoint"] = script.request("adjoint", *choices, ("only_steers", only_steers))
-        method = "forward" if script.moving_directions <= _MOST_FORWARD else "adjoint"
+    requests = {mode: script.request(mode, *choices) for mode in ("value", "forward", "adjoint")}
+    requests["steering"] = script.request("adjoint", *choices, ("only_steers", True))
+    methods = ("steering", "adjoint", "forward")[not only_steers :]
+    if script.moving_directions <= _MOST_FORWARD:
+        methods = ("forward",)
+    if script.dynamics.looks_back or script.dynamics.has_delayed_events or not names:
+        methods = ()
     settings = {"rtol": options.rtol, "atol": options.atol}
     return CompiledLikelihood(
         tuple(names),
@@ -56,7 +58,7 @@ def likelihood_of(
         _labels(problem, script.conditions),
         variants.provider,
         requests,
-        method,
+        methods,
         script.moving_directions,
         script.most_snapshots,
         script.curvature_rows,

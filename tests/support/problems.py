@@ -56,7 +56,7 @@ def evaluate(likelihood, *points, detail=Detail.VALUE):
 
 
 def both_gradients(likelihood, *points):
-    """By the adjoint and by forward sensitivities."""
-    likelihood.gradient_method = "adjoint"
-    details = Detail.GRADIENT, Detail.CURVATURE
-    return [evaluate(likelihood, *points, detail=detail).gradient for detail in details]
+    """By the adjoint and by forward sensitivities, with nothing to fall back on."""
+    points = np.array(points, float)
+    methods = "adjoint", "forward"
+    return [likelihood._by_kernel(x, points, Detail.GRADIENT, ALONE).gradient for x in methods]

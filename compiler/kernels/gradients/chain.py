@@ -76,8 +76,9 @@ class Chain:
         return make("select", make("lt", make("abs", expr), INFINITY), expr, 0)
 
     @property
-    def is_constant(self) -> bool:
-        return not any(root in self._links for root in self.roots)
+    def slopes(self) -> list[Expr]:
+        """All that `push` and `pull` evaluate."""
+        return [partial for links in self._links.values() for _, partial in links]
 
     def rates(self, of_leaf: Callable[[Expr], Expr]) -> list[Expr]:
         """Like `push`, but as expressions."""

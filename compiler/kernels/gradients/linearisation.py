@@ -2,21 +2,31 @@
 
 A *tangent* has an entry for each component, of which those that move come first, then one for
 each input that follows the free values, and last one for the time of the current jump. An
-*adjoint* has the same shape.
+*adjoint* has the same shape. A *site* is where the derivatives are taken: the moving components,
+and then the costly functions of them, which all tangents share.
 """
 
 from __future__ import annotations
 
-from functools import cached_property
+from collections.abc import Callable
 
 from rxnc.compiler.codegen.lanes import Operand, Value
 from rxnc.compiler.codegen.memory import Array
-from rxnc.compiler.ir.expr import TIME, Expr, state
+from rxnc.compiler.ir.expr import TIME, Expr, postorder, state
+from rxnc.compiler.ir.operators import FUNCTIONS
 from rxnc.compiler.ir.switches import Switch
 from rxnc.compiler.kernels.gradients.chain import Chain
 from rxnc.compiler.kernels.ode.field import Field
 from rxnc.compiler.kernels.ode.structure import under_roots
 from rxnc.compiler.kernels.point import Point
+
+_CHEAP = ("abs", "min", "max", "floor", "ceil")
+
+
+def _is_costly(node: Expr) -> bool:
+    if node.op == "pow" and node.args[1].is_constant:
+        return not node.args[1].value.is_integer()
+    return node.op in FUNCTIONS and node.op not in _CHEAP
 
 
 class Linearisation:
@@ -31,6 +41,10 @@ class Linearisation:
         self._held = {index for action in switches for index, _ in action.assignments}
         self._guarded = under_roots(field.slopes)
         self._first = Chain(field.slopes, self.is_leaf)
+        self._second = Chain(self.along(field.slopes), self.is_leaf)
+        needed = postorder([*self._first.slopes, *self._second.slopes], lambda x: bool(x.varies))
+        self._costly = [node for node in needed if node.varies and _is_costly(node)]
+        self.site_size = self.moving + len(self._costly)
 
     def is_leaf(self, node: Expr) -> bool:
         if node.op == "state":
@@ -56,6 +70,11 @@ class Linearisation:
     def point(
         self, time: Value, y: Array, motion: Array | None = None, elapsed: Value | None = None
     ) -> Point:
+        return Point(self.run, time, self._reader(y, motion, elapsed))
+
+    def _reader(
+        self, y: Array, motion: Array | None, elapsed: Value | None
+    ) -> Callable[[Operand], Value]:
         def component(index: Operand) -> Value:
             assert isinstance(index, int)
             if index >= self.components:
@@ -68,38 +87,50 @@ class Linearisation:
             is_guarded = index in self._guarded
             return self.field.tolerance.not_below_zero(index, y[index]) if is_guarded else y[index]
 
-        return Point(self.run, time, component)
+        return component
 
-    @cached_property
-    def _second(self) -> Chain:
-        return Chain(self.along(self.field.slopes), self.is_leaf)
+    def prepare(self, time: Value, site: Array) -> None:
+        """Fills the rest of a site, whose moving components are set."""
+        if self._costly:
+            self.code.call(self._prepare, time, site, inline=False)
 
-    def push(self, time: Value, y: Array, moving: Array, tangent: Array, out: Array) -> None:
+    def _prepare(self, time: Value, site: Array) -> None:
+        point = self.point(time, site)
+        for i, node in enumerate(self._costly, self.moving):
+            site[i] = point(node)
+
+    def _at(
+        self, time: Value, site: Array, motion: Array | None = None, elapsed: Value | None = None
+    ) -> Point:
+        known = {node: site[i] for i, node in enumerate(self._costly, self.moving)}
+        return Point(self.run, time, self._reader(site, motion, elapsed), known)
+
+    def push(self, time: Value, site: Array, moving: Array, tangent: Array, out: Array) -> None:
         """The change of the slopes, for a tangent whose first entries are `moving`."""
-        self.code.call(self._push, time, y, moving, tangent, out, inline=False)
+        self.code.call(self._push, time, site, moving, tangent, out, inline=False)
 
-    def _push(self, time: Value, y: Array, moving: Array, tangent: Array, out: Array) -> None:
+    def _push(self, time: Value, site: Array, moving: Array, tangent: Array, out: Array) -> None:
         def of_leaf(leaf: Expr) -> Value:
             return (moving if self.place(leaf) < self.moving else tangent)[self.place(leaf)]
 
         unwritten = set(range(self.moving))
-        for i, rate in self._first.push(self.point(time, y), of_leaf):
+        for i, rate in self._first.push(self._at(time, site), of_leaf):
             out[i] = rate
             unwritten.remove(i)
         for i in sorted(unwritten):
             out[i] = 0.0
 
     def pull(
-        self, time: Value, y: Array, weights: Array, moving: Array, adjoint: Array, lanes: Value
+        self, time: Value, site: Array, weights: Array, moving: Array, adjoint: Array, lanes: Value
     ) -> None:
         """The transpose of `push`. It writes `moving`, and adds to the rest of `adjoint`."""
-        self.code.call(self._pull, time, y, weights, moving, adjoint, lanes, inline=False)
+        self.code.call(self._pull, time, site, weights, moving, adjoint, lanes, inline=False)
 
     def _pull(
-        self, time: Value, y: Array, weights: Array, moving: Array, adjoint: Array, lanes: Value
+        self, time: Value, site: Array, weights: Array, moving: Array, adjoint: Array, lanes: Value
     ) -> None:
         unwritten = set(range(self.moving))
-        for leaf, weight in self._first.pull(self.point(time, y), weights.__getitem__):
+        for leaf, weight in self._first.pull(self._at(time, site), weights.__getitem__):
             place = self.place(leaf)
             if place < self.moving:
                 moving[place] = weight
@@ -110,22 +141,22 @@ class Linearisation:
             moving[i] = 0.0
 
     def push_bend(
-        self, time: Value, y: Array, motion: Array, elapsed: Value, tangent: Array, out: Array
+        self, time: Value, site: Array, motion: Array, elapsed: Value, tangent: Array, out: Array
     ) -> None:
         """Adds the change of J `motion` + df/dt `elapsed` along a tangent."""
-        self.code.call(self._push_bend, time, y, motion, elapsed, tangent, out, inline=False)
+        self.code.call(self._push_bend, time, site, motion, elapsed, tangent, out, inline=False)
 
     def _push_bend(
-        self, time: Value, y: Array, motion: Array, elapsed: Value, tangent: Array, out: Array
+        self, time: Value, site: Array, motion: Array, elapsed: Value, tangent: Array, out: Array
     ) -> None:
-        point = self.point(time, y, motion, elapsed)
+        point = self._at(time, site, motion, elapsed)
         for i, rate in self._second.push(point, lambda leaf: tangent[self.place(leaf)]):
             out[i] += rate
 
     def pull_bend(
         self,
         time: Value,
-        y: Array,
+        site: Array,
         motion: Array,
         elapsed: Value,
         weights: Array,
@@ -133,19 +164,19 @@ class Linearisation:
         lanes: Value,
     ) -> None:
         """Adds the transpose of `push_bend` to `adjoint`."""
-        arguments = time, y, motion, elapsed, weights, adjoint, lanes
+        arguments = time, site, motion, elapsed, weights, adjoint, lanes
         self.code.call(self._pull_bend, *arguments, inline=False)
 
     def _pull_bend(
         self,
         time: Value,
-        y: Array,
+        site: Array,
         motion: Array,
         elapsed: Value,
         weights: Array,
         adjoint: Array,
         lanes: Value,
     ) -> None:
-        point = self.point(time, y, motion, elapsed)
+        point = self._at(time, site, motion, elapsed)
         for leaf, weight in self._second.pull(point, weights.__getitem__):
             adjoint.set(self.place(leaf), adjoint[self.place(leaf)] + weight, lanes)

@@ -12,7 +12,9 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
-from rxnc.compiler.codegen.lanes import INT, MASK, Operand, Value, maximum, select
+import numpy as np
+
+from rxnc.compiler.codegen.lanes import INT, MASK, REAL, Operand, Value, fma, maximum, select
 from rxnc.compiler.codegen.memory import Array
 from rxnc.compiler.kernels.contracts import Jump, Observer, Segment
 from rxnc.compiler.kernels.gradients.jumps import JumpDerivative
@@ -33,15 +35,17 @@ _NEGLIGIBLE = 1e-6
 """Below this share of the largest entry, one of the probe has no scale of its own."""
 _SHORTEST = 1e-10
 """As a share of the time: a step that the probe cannot shorten."""
+_STIRRING = 1e-13
+"""Each step disturbs the probe by this share, since an exact balance would hide an instability."""
 
 
 class _Method:
     """A stepper's derivative, and its latest attempt."""
 
-    def __init__(self, derivative: StepDerivative, tape: Tape, adjoint: Array | None) -> None:
+    def __init__(self, derivative: StepDerivative, owner: Sensitivities) -> None:
         run, self.derivative = derivative.run, derivative
-        undo = None if adjoint is None else partial(derivative.pull, adjoint=adjoint)
-        self.kind = tape.declare(derivative.size, undo)
+        undo = partial(derivative.pull, adjoint=owner.adjoint, is_prepared=owner.has_probe)
+        self.kind = owner.tape.declare(derivative.size, None if owner.is_forward else undo)
         self.lanes, self.place = run.variable(MASK), run.array(1, INT).lane(0)
 
 
@@ -56,25 +60,22 @@ class Sensitivities(Observer):
         self.has_probe = not run.request.choice("only_steers")
         self.is_forward = run.request.choice("likelihood") == "forward"
         self.adjoint = run.array(self.width)
-        adjoint = None if self.is_forward else self.adjoint
-        self._methods = {
-            integrator.explicit: _Method(
-                ExplicitDerivative(linear, integrator.explicit), tape, adjoint
-            ),
-            integrator.stiff: _Method(
-                RosenbrockDerivative(linear, integrator.stiff), tape, adjoint
-            ),
+        explicit = ExplicitDerivative(linear, integrator.explicit)
+        self.swell, self._y = explicit.swell, integrator.step.y
+        self._methods: dict[object, _Method] = {
+            integrator.explicit: _Method(explicit, self),
+            integrator.stiff: _Method(RosenbrockDerivative(linear, integrator.stiff), self),
         }
         self._peaks, self._floor = run.array(linear.moving), run.array(1)
         self.jumps = JumpDerivative(linear) if run.system.actions else None
         if self.jumps:
-            undo = None if adjoint is None else partial(self.jumps.pull, adjoint=adjoint)
+            undo = None if self.is_forward else partial(self.jumps.pull, adjoint=self.adjoint)
             self._jump_kind = tape.declare(self.jumps.size, undo)
 
     def tangents(self) -> Iterator[tuple[Operand, Array]]:
         """A loop of the kernel over all tangents, with their numbers."""
         if self.is_forward:
-            with self.code.range(self._extra[0] + 1, int(not self.has_probe)) as k:
+            with self.code.range(self._extra[0] + 1) as k:
                 yield k, self._tangents + k * self.width
         elif self.has_probe:
             yield 0, self._tangents
@@ -92,13 +93,15 @@ class Sensitivities(Observer):
     def judge(
         self, stepper: object, time: Value, h: Value, lanes: Value, measures: Measures
     ) -> Measures:
-        method = self._methods[stepper]  # type: ignore[index]
+        method = self._methods[stepper]
         place = method.place[0] = self.tape.push(method.kind)
         record, derivative = self.tape.heap + place, method.derivative
         method.lanes.set(lanes)
         derivative.write(record, time, h)
         if not self.has_probe:
             return measures
+        self._stir(lanes)
+        derivative.prepare(record)
         derivative.push(record, self._tangents, wants_error=True)
         sums = [self.code.variable(0.0) for _ in range(3)]
         for i in each(self.code, self._moving):
@@ -116,6 +119,12 @@ class Sensitivities(Observer):
             error=select(matters, error, measures.error),
             stiffness=select(matters, stiffness, measures.stiffness),
         )
+
+    def _stir(self, lanes: Value) -> None:
+        shares = self.code.table(np.cos(np.arange(self._moving) ** 2) * _STIRRING, REAL)
+        for i in each(self.code, self._moving):
+            entry = self._tangents[i]
+            self._tangents.set(i, fma(abs(entry) + abs(self._y[i]), shares[i], entry), lanes)
 
     def observe(self, segment: Segment) -> None:
         """Call it on what is left of each proposed step, before that is committed."""
@@ -149,7 +158,8 @@ class Sensitivities(Observer):
         self._floor.set(0, largest.value * _NEGLIGIBLE, lanes)
 
     def jump(self, jump: Jump) -> None:
-        action = jump.action if isinstance(jump.action, Value) else self.code.constant(jump.action)  # type: ignore[arg-type]
+        assert jump.action is not None
+        action = self.code.constant(0) + jump.action
         with self.code.when(jump.lanes):
             time = self.run.time.value
             self.code.call(self._jump, time, jump.lanes, action.broadcast(), inline=False)

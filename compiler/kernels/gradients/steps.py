@@ -11,7 +11,16 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from rxnc.compiler.codegen.lanes import Operand, Value, fma, polynomial, select
+from rxnc.compiler.codegen.lanes import (
+    REAL,
+    Operand,
+    Value,
+    fma,
+    maximum,
+    minimum,
+    polynomial,
+    select,
+)
 from rxnc.compiler.codegen.memory import Array
 from rxnc.compiler.kernels.gradients.linearisation import Linearisation
 from rxnc.compiler.kernels.ode.explicit import ExplicitStepper
@@ -20,6 +29,9 @@ from rxnc.compiler.kernels.ode.vectors import combine, each
 
 _TIME, _SIZE, _WEIGHTS = range(3)
 """The first words of a record. The size is 0 in lanes that did not take the step."""
+_HUGE = 1e150
+"""Steps may be unstable for a component that is 0 whatever the free values. Its adjoint then counts
+for nothing, as long as it stays finite."""
 
 
 def _padded(rows: Sequence[Sequence[float]], length: int) -> NDArray[np.float64]:
@@ -38,15 +50,15 @@ class StepDerivative(ABC):
         self.moving, self.nodes, self.count = linear.moving, nodes, len(nodes)
         self._dense, self.may_be_cut = dense, bool(self.run.system.actions)
         self._resting = linear.components - linear.moving
-        self._first_point = _WEIGHTS + self.count + self._resting
-        self.first_own = self._first_point + self.count * self.moving
+        self._first_site = _WEIGHTS + self.count + self._resting
+        self.first_own = self._first_site + self.count * linear.site_size
         self.size = self.first_own + more
         self.changes = [self.run.array(self.moving) for _ in nodes]
         """Of each stage's vector, for the latest tangent. Going back, the points' adjoints."""
         self.scratch = self.run.array(self.moving)
 
-    def point(self, record: Array, stage: int) -> Array:
-        return record + (self._first_point + stage * self.moving)
+    def site(self, record: Array, stage: Operand) -> Array:
+        return record + (self._first_site + stage * self.linear.site_size)
 
     def time(self, record: Array, stage: int) -> Value:
         return fma(record[_SIZE], self.nodes[stage], record[_TIME])
@@ -57,6 +69,12 @@ class StepDerivative(ABC):
         for i in each(self.code, self._resting):
             record[i + (_WEIGHTS + self.count)] = self.run.engine.state[i + self.moving]
         self._write_stages(record, h)
+
+    def prepare(self, record: Array) -> None:
+        """Before the first `push` or `pull`."""
+        with self.code.range(self.count) as stage:
+            time = fma(record[_SIZE], self.code.table(self.nodes, REAL)[stage], record[_TIME])
+            self.linear.prepare(time, self.site(record, stage))
 
     def confirm(self, record: Array, lanes: Value, fraction: Value | None) -> None:
         """Only these lanes took the step, and each only this much of it."""
@@ -86,10 +104,12 @@ class StepDerivative(ABC):
         flag = self.code.constant(wants_error)
         self.code.call(self._push, record, tangent, flag, inline=False)
 
-    def pull(self, record: Array, adjoint: Array) -> None:
+    def pull(self, record: Array, adjoint: Array, is_prepared: bool) -> None:
         with self.code.when(record[_SIZE] > 0.0):
             for i in each(self.code, self._resting):
                 self.run.engine.state.set(i + self.moving, record[i + (_WEIGHTS + self.count)])
+            if not is_prepared:
+                self.prepare(record)
             self.code.call(self._pull, record, adjoint, inline=False)
 
     _whole: Sequence[float]
@@ -123,6 +143,8 @@ class ExplicitDerivative(StepDerivative):
         cubic = last - first - 2 * (bend + quartic)
         dense = np.array([first, bend - cubic - quartic, cubic, quartic])
         super().__init__(linear, tableau.nodes, dense, 0)
+        self.swell = self.run.array(1)
+        """The most that a relative change of the state has mattered. The caller clears it."""
 
     def _scaled(self, weight: Value, h: Value) -> Value:
         return weight * h
@@ -131,7 +153,7 @@ class ExplicitDerivative(StepDerivative):
         for i in each(self.code, self.moving):
             y, k = self._stepper.step.y[i], [slope[i] for slope in self._stepper.slopes[:-1]]
             for stage, row in enumerate(self._rows.tolist()):
-                self.point(record, stage)[i] = fma(combine(row, k), h, y) if stage else y
+                self.site(record, stage)[i] = fma(combine(row, k), h, y) if stage else y
 
     def _push(self, record: Array, tangent: Array, wants_error: Value) -> None:
         h, last = record[_SIZE], self.count - 1
@@ -141,7 +163,7 @@ class ExplicitDerivative(StepDerivative):
                 earlier = (change[i] for change in self.changes[:stage])
                 self.scratch[i] = fma(combine(self._rows[stage].tolist(), earlier), h, tangent[i])
             time, moving = self.time(record, stage), self.scratch if stage else tangent
-            self.linear.push(time, self.point(record, stage), moving, tangent, self.changes[stage])
+            self.linear.push(time, self.site(record, stage), moving, tangent, self.changes[stage])
 
         for stage in range(last):
             evaluate(stage)
@@ -160,8 +182,8 @@ class ExplicitDerivative(StepDerivative):
                     later = (change[i] for change in used[stage + 1 :])
                     total = fma(combine(column.tolist(), later), h, total)
                 self.scratch[i] = total
-            time, point = self.time(record, stage), self.point(record, stage)
-            self.linear.pull(time, point, self.scratch, used[stage], adjoint, h > 0.0)
+            time, site = self.time(record, stage), self.site(record, stage)
+            self.linear.pull(time, site, self.scratch, used[stage], adjoint, h > 0.0)
 
         if self.may_be_cut:
             for i in each(code, self.moving):
@@ -170,8 +192,12 @@ class ExplicitDerivative(StepDerivative):
                 undo(last)
         for stage in reversed(range(last)):
             undo(stage)
+        size = code.variable(0.0)
         for i in each(code, self.moving):
-            adjoint.set(i, sum((change[i] for change in used), adjoint[i]), h > 0.0)
+            total = sum((change[i] for change in used), adjoint[i])
+            adjoint.set(i, minimum(maximum(total, -_HUGE), _HUGE) + (total - total), h > 0.0)
+            size.add(abs(total * self.site(record, 0)[i]))
+        self.swell.set(0, maximum(size.value, self.swell[0]), h > 0.0)
 
     def estimates(self, i: Operand, h: Value) -> list[Value]:
         k, rows = [change[i] for change in self.changes], self._rows
@@ -207,13 +233,13 @@ class RosenbrockDerivative(StepDerivative):
 
     def _bend(self, record: Array, stage: int) -> tuple[Value, Array, Array, Value]:
         elapsed = record[_SIZE] * self._stepper.tableau.drifts[stage]
-        return record[_TIME], self.point(record, 0), self._vector(record, stage), elapsed
+        return record[_TIME], self.site(record, 0), self._vector(record, stage), elapsed
 
     def _write_stages(self, record: Array, h: Value) -> None:
         for i in each(self.code, self.moving):
             y, k = self._stepper.step.y[i], [stage[i] for stage in self._stepper.stages]
             for stage, row in enumerate(self._rows.tolist()):
-                self.point(record, stage)[i] = combine(row, k, y)
+                self.site(record, stage)[i] = combine(row, k, y)
                 self._vector(record, stage)[i] = k[stage]
         for i in each(self.code, self._slots):
             self._vector(record, self.count)[i] = self._system.matrix[i]
@@ -230,7 +256,7 @@ class RosenbrockDerivative(StepDerivative):
                 coupled[i] = combine(self._coupling[stage].tolist(), earlier)
             moving = self.scratch if stage else tangent
             self.linear.push(
-                self.time(record, stage), self.point(record, stage), moving, tangent, change
+                self.time(record, stage), self.site(record, stage), moving, tangent, change
             )
             for i in each(code, self.moving if stage else 0):
                 change[i] = fma(coupled[i], rate, change[i])
@@ -246,11 +272,8 @@ class RosenbrockDerivative(StepDerivative):
         for i in each(code, self.moving):
             self._start[i] = adjoint[i]
         for stage in reversed(range(self.count)):
-            weight, solved, later = (
-                record[_WEIGHTS + stage],
-                self._coupled[stage],
-                slice(stage + 1, None),
-            )
+            weight, solved = record[_WEIGHTS + stage], self._coupled[stage]
+            later = slice(stage + 1, None)
             for i in each(code, self.moving):
                 total = self._start[i] * weight
                 if stage + 1 < self.count:
@@ -263,8 +286,8 @@ class RosenbrockDerivative(StepDerivative):
                     )
                 solved[i] = total
             self._system.solve_transposed(solved)
-            time, point = self.time(record, stage), self.point(record, stage)
-            self.linear.pull(time, point, solved, self.changes[stage], adjoint, lanes)
+            time, site = self.time(record, stage), self.site(record, stage)
+            self.linear.pull(time, site, solved, self.changes[stage], adjoint, lanes)
             self.linear.pull_bend(*self._bend(record, stage), solved, adjoint, lanes)
         for i in each(code, self.moving):
             adjoint.set(i, sum((change[i] for change in self.changes), adjoint[i]), lanes)

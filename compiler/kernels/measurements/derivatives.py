@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,11 +11,13 @@ from rxnc.compiler.codegen.memory import Array
 from rxnc.compiler.kernels.gradients.sensitivities import Sensitivities
 from rxnc.compiler.kernels.gradients.tape import Tape
 from rxnc.compiler.kernels.measurements.interpreter import Interpreter
-from rxnc.compiler.kernels.measurements.layout import TOTALS, Term
+from rxnc.compiler.kernels.measurements.layout import SNAPSHOT, TOTALS, Term
 from rxnc.compiler.kernels.ode.integrator import Integrator
 
 _TANGENTS, _SNAPSHOTS, _PER_TANGENT, _EXTRA = range(4)
 _PROBE, _NO_DIRECTION = -1, -2
+_MOST_SWELL = 1e9
+"""An adjoint that grows by more than this leaves a gradient of little but rounding errors."""
 
 
 class Derivatives:
@@ -24,7 +27,7 @@ class Derivatives:
         run = self._run = integrator.run
         self._code, self._interpreter, self._heap = run.code, interpreter, heap
         self._places = run.array(4, INT).lane(0)
-        self.share = run.array(1, INT)
+        self.share, self._seeded = run.array(1, INT), run.array(1)
         self.tape = Tape(run, heap)
         tangents = Array(
             run.code, heap.kind, lambda: (heap + self._places[_TANGENTS]).base(), True, heap.stride
@@ -42,6 +45,17 @@ class Derivatives:
         places[_SNAPSHOTS] = bottom + (extra + 1) * self.solution.width
         places[_PER_TANGENT] = self._interpreter.greatest(header.snapshots)
         self.tape.start(places[_SNAPSHOTS] + (extra + 1) * places[_PER_TANGENT])
+        self.solution.swell[0] = 0.0
+        if self.solution.jumps:
+            self.solution.jumps.is_unsure[0] = False
+
+    def finish(self) -> None:
+        """Spoils each gradient that cannot be trusted, so that the caller finds it another way."""
+        run, is_unsure = self._run, self.solution.swell[0] > self._seeded[0] * _MOST_SWELL
+        if self.solution.jumps:
+            is_unsure |= self.solution.jumps.is_unsure[0]
+        is_unsure &= run.occupied.value & (run.argument("free") > 0)
+        run.argument_array("values").set(self._gradient(), math.nan, is_unsure)
 
     def _taken(self, directions: Value) -> Value:
         """The most of them that fall to any lane's share."""
@@ -131,6 +145,12 @@ class Derivatives:
         self._interpreter.pull(
             header.first_instruction, start, header.registers, self._gradient(), lanes
         )
+        seeded = self._code.variable(0.0)
+        with self._code.range(header.registers) as register:
+            instruction = self._interpreter.instruction(header.first_instruction, register)
+            with self._code.when(self._interpreter.does(instruction, SNAPSHOT)):
+                seeded.add(abs(rates[register] * self._interpreter.values[register]))
+        self._seeded.set(0, seeded.value, lanes)
 
     def undo_period(self) -> None:
         with self._code.range(self.solution.width) as i:

@@ -126,8 +126,6 @@ class _Driver:
             return
         self.derivatives.start(taken)
         self._check_room()
-        if jumps := self.derivatives.solution.jumps:
-            jumps.is_unsure[0] = False
 
     def _check_room(self) -> None:
         if self.derivatives:
@@ -232,11 +230,8 @@ class _Driver:
 
     def _retire(self) -> None:
         run, code = self.run, self.code
-        if self.derivatives and (jumps := self.derivatives.solution.jumps):
-            # A gradient that is not a number is found again by differences.
-            place = run.index[0] * (run.argument("free") + TOTALS) + TOTALS
-            is_unsure = jumps.is_unsure[0] & run.occupied.value & (run.argument("free") > 0)
-            run.argument_array("values").set(place, math.nan, is_unsure)
+        if self.derivatives:
+            self.derivatives.finish()
         run.outcome.set(_STATUS, int(Status.FINISHED), run.active.value)
         run.outcome[OUTCOME_FIELDS.index("events")] = run.steps.value
         with code.each_lane(run.occupied.value) as lane:

@@ -115,7 +115,7 @@ class Interpreter:
     def rate(self, operand: Value) -> Value:
         return select(operand >= 0, self.rates[maximum(operand, 0)], 0.0)
 
-    def _is(self, instruction: Any, operation: str) -> Value:
+    def does(self, instruction: Any, operation: str) -> Value:
         return instruction.operation == self._operations.index(operation)  # type: ignore[no-any-return]
 
     def _computes(self, instruction: Any) -> Value:
@@ -132,7 +132,7 @@ class Interpreter:
         values, slopes = _pinned(self._heap), [_pinned(self._file(k)) for k in (1, 2)]
         with code.range(end, start) as register:
             instruction = self.instruction(first, register)
-            with code.when(self._is(instruction, FREE)):
+            with code.when(self.does(instruction, FREE)):
                 place = self.point[0] * run.argument("free") + instruction.a
                 values.set(register, run.argument_array("inputs")[place], lanes)
             with code.when(self._computes(instruction)):
@@ -193,11 +193,11 @@ class Interpreter:
         values, *slopes, rates = (_pinned(self._file(k)) for k in range(4))
         with code.range(end) as register:
             instruction, rate = self.instruction(first, register), code.variable(0.0)
-            with code.when(self._is(instruction, FREE)):
+            with code.when(self.does(instruction, FREE)):
                 size = abs(values[register])
                 probe = select(size > 0.0, size, 1.0) * self.numbers[~instruction.b]
                 rate.set(select(direction == -1, probe, (direction == instruction.a).to_real()))
-            with code.when(self._is(instruction, SNAPSHOT) & moves):
+            with code.when(self.does(instruction, SNAPSHOT) & moves):
                 rate.set(snapshots[instruction.a])
             with code.when(self._computes(instruction)):
                 for file, operand in zip(slopes, (instruction.a, instruction.b), strict=True):
@@ -215,7 +215,7 @@ class Interpreter:
         *slopes, rates = (_pinned(self._file(k)) for k in (1, 2, 3))
         with code.range(start - 1, end - 1, -1) as register:
             instruction, weight = self.instruction(first, register), rates[register]
-            with code.when(self._is(instruction, FREE)):
+            with code.when(self.does(instruction, FREE)):
                 self._run.argument_array("values").set(gradient + instruction.a, weight, lanes)
             with code.when(self._computes(instruction)):
                 for file, operand in zip(slopes, (instruction.a, instruction.b), strict=True):
