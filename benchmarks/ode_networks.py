@@ -7,9 +7,11 @@ tolerance. So bngsim's small error is also a check of rxnc.
 """
 
 import os
+import resource
 import sys
 import tempfile
 import time
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from pathlib import Path
 
 import bngsim
@@ -23,21 +25,20 @@ RTOLS = (1e-5, 1e-6, 1e-7, 1e-8)
 TIGHT, POINTS = 1e-9, 101
 # On the two largest, bngsim's time goes into its factorisations, and its C code is slow to build.
 INTERPRETED = ("BCR", "fceri_gamma2")
-PATIENCE = 20
+PATIENCE, LOADING = 15, 3
 """Seconds after which bngsim is stopped. rxnc then runs at its default tolerance."""
 
 
 def peer(path):
-    """The seconds, and the species or None if it was stopped."""
+    """The seconds and the species. Run it in a process of its own, which it gives a time limit."""
+    resource.setrlimit(resource.RLIMIT_CPU, (PATIENCE + LOADING,) * 2)
     model, is_large = bngsim.Model.from_net(str(path)), path.stem in INTERPRETED
     simulator, best = bngsim.Simulator(model, codegen=False if is_large else None), np.inf
+    assert time.process_time() < LOADING
     for _ in range(1 if is_large else 5):
         model.reset()
         began = time.process_time()
-        try:
-            result = simulator.run((0, HORIZONS[path.stem]), POINTS, timeout=PATIENCE)
-        except bngsim.SimulationTimeout:
-            return time.process_time() - began, None
+        result = simulator.run((0, HORIZONS[path.stem]), POINTS)
         best = min(best, time.process_time() - began)
     return best, np.asarray(result.species)
 
@@ -58,7 +59,11 @@ def measure(path):
     def error(values):
         return (np.abs(values - reference)[:, peaks >= 1] / peaks[peaks >= 1]).max()
 
-    peer_seconds, theirs = peer(path)
+    try:
+        with ProcessPoolExecutor(1) as pool:
+            peer_seconds, theirs = pool.submit(peer, path).result()
+    except BrokenProcessPool:
+        peer_seconds, theirs = PATIENCE, None
     rtol = (
         1e-7
         if theirs is None
@@ -69,7 +74,7 @@ def measure(path):
     return [
         path.stem,
         f"{cold:.2f}",
-        f"{over}{peer_seconds * 1e3:.4g}",
+        f"{over}{peer_seconds * 1e3:.5g}",
         "" if theirs is None else f"{error(theirs):.1e}",
         rtol,
         f"{seconds['ours'] * 1e3:.3g}",

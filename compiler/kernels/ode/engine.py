@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from rxnc.compiler.codegen.lanes import MASK, Operand, Value, maximum, select
 from rxnc.compiler.ir.expr import ZERO
+from rxnc.compiler.ir.system import System
 from rxnc.compiler.kernels.contracts import Engine, Segment
 from rxnc.compiler.kernels.ode.field import Field
 from rxnc.compiler.kernels.ode.integrator import Attempt, Integrator
@@ -45,10 +46,12 @@ class OdeEngine(Engine):
     block = 8
     max_steps = 10**7
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, system: System | None = None) -> None:
+        """`system` is the part of the run's that flows, if the rest jumps."""
         super().__init__(run)
+        self.system = system or run.system
         self.state = State(run, in_registers=False)
-        if is_large(run.request):
+        if system is None and is_large(run.request):
             from rxnc.compiler.kernels.ode.large.field import TableField
             from rxnc.compiler.kernels.ode.large.integrator import LargeIntegrator
 
@@ -93,15 +96,14 @@ class OdeEngine(Engine):
     def commit(self, segment: Segment) -> None:
         code, step, live = self.code, self.step, segment.live
         is_cut = live & (segment.end < self._end)
-        if self.system.actions:
-            with code.when(is_cut):
-                point = segment.at(segment.end)
-                for i in each(code, step.size):
-                    # With no step left between the two, a value cut off just past 0 stays there.
-                    value = point.component(self._index(i))
-                    step.trial.set(i, value, is_cut)
-                    step.y.set(i, value, is_cut)
-                self.restart(is_cut)
+        with code.when(is_cut):
+            point = segment.at(segment.end)
+            for i in each(code, step.size):
+                # With no step left between the two, a value cut off just past 0 stays there.
+                value = point.component(self._index(i))
+                step.trial.set(i, value, is_cut)
+                step.y.set(i, value, is_cut)
+            self.restart(is_cut)
 
         def store(i: Operand, y: Value) -> None:
             index = self._index(i)
