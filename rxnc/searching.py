@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from graphlib import TopologicalSorter
 from typing import Any
 
 import numpy as np
 
 from rxnc.compiler.diagnostics import Span, error
 from rxnc.compiler.ir.distributions import Distribution
+from rxnc.compiler.ir.evaluate import evaluate
 from rxnc.compiler.ir.experiment import Searched, Setting
-from rxnc.compiler.ir.expr import ZERO, constant, symbol
+from rxnc.compiler.ir.expr import ZERO, Expr, constant, find, make, symbol
 from rxnc.compiler.ir.priors import complaint
 from rxnc.planning import Plan
 from rxnc.runtime.kernel import Reals
@@ -86,8 +89,54 @@ def space_of(plan: Plan[Any]) -> Space:
     )
 
 
+def input_of(plan: Plan[Any], name: str) -> Expr:
+    return make("input", value=plan.inputs.slot(Setting(name, ZERO)))
+
+
+def _followers(plan: Plan[Any], names: Sequence[str]) -> dict[Expr, Expr]:
+    """The inputs that `given` sets by formulas of searched names, each after those that it reads."""
+    lower, inputs = plan.variant.lower, plan.inputs
+    formulas = {
+        input_of(plan, name): (lower(value, at_start=True), value, span)
+        for group in plan.experiment.given
+        for name, value, span in group
+        if isinstance(value, Expr) and not value.is_constant and name in lower.slots
+    }
+    varied, found = {input_of(plan, name) for name in names}, {}
+    while following := [
+        node
+        for node, (lowered, *_) in formulas.items()
+        if node not in varied and varied.intersection(find("input", lowered))
+    ]:
+        for node in following:
+            lowered, value, span = formulas.pop(node)
+            if node in find("input", lowered):
+                raise error("this reads both its own old value and a searched name", span)
+            # Otherwise a value from Python has replaced the statement's formula.
+            if inputs.column(value, span)[0] == inputs.table[0, node.value]:
+                varied.add(node)
+                found[node] = lowered
+    order = TopologicalSorter({node: find("input", value) for node, value in found.items()})
+    return {node: found[node] for node in order.static_order() if node in found}
+
+
+def settled(plan: Plan[Any], names: Sequence[str]) -> dict[Expr, Expr]:
+    """What stands for each lowered name whose value is a formula, in a search of `names`."""
+    found, lower = _followers(plan, names), plan.variant.lower
+    varied = {input_of(plan, name) for name in names}
+    for name in (*lower.model.parameters, *lower.model.states):
+        if (node := lower(symbol(name), at_start=True)).op == "override":
+            given, declared = node.args
+            is_set = given in varied or not math.isnan(plan.inputs.table[0, given.value])
+            found[node] = given if is_set else declared
+    return found
+
+
 def rows_at(plan: Plan[Any], space: Space, points: Reals) -> Reals:
     """Rows for `Plan.runs`, one for each point."""
     rows = plan.inputs.table.repeat(len(points), axis=0)
-    rows[:, [plan.inputs.slot(Setting(name, ZERO)) for name in space.names]] = points
+    rows[:, [input_of(plan, name).value for name in space.names]] = points
+    for node, formula in _followers(plan, space.names).items():
+        leaves = {leaf: rows[:, leaf.value] for leaf in find("input", formula)}
+        rows[:, node.value] = evaluate(formula, leaves)
     return rows

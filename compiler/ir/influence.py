@@ -1,0 +1,52 @@
+"""Which inputs can affect the law of some values of a path."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from rxnc.compiler.ir.expr import Expr, state
+from rxnc.compiler.ir.system import Action, Channel, System
+
+
+def _reads(system: System, cause: Channel | Action) -> Iterable[Expr | None]:
+    """What decides when a reaction or an event happens."""
+    if isinstance(cause, Channel):
+        return cause.rate, cause.delay, *(state(index) for index, _ in cause.reactants)
+    event = cause.event
+    return event.condition, event.start, event.period, event.delay, event.priority
+
+
+def causes(system: System, values: Sequence[Expr], settled: dict[Expr, Expr]) -> set[Expr]:
+    """Every node on which the lowered `values` depend, directly or through the dynamics.
+
+    `settled` maps nodes to what stands in their place.
+    """
+    movers: dict[int, list[Expr | None]] = defaultdict(list)
+    labelled: dict[str | None, list[Expr | None]] = defaultdict(list)
+    effects: list[tuple[Channel | Action, str | None, Sequence[tuple[int, Expr]]]]
+    effects = [(channel, channel.label, channel.changes) for channel in system.channels]
+    effects += [(action, action.event.label, action.assignments) for action in system.actions]
+    for cause, label, changes in effects:
+        reads = list(_reads(system, cause))
+        labelled[label] += reads
+        for index, amount in changes:
+            movers[index] += [amount, *reads]
+
+    found: set[Expr] = set()
+    waiting: list[Expr | None] = list(values)
+    while waiting:
+        node = waiting.pop()
+        if node is None or node in found:
+            continue
+        found.add(node)
+        waiting += [settled[node]] if node in settled else node.args
+        if node.op == "state":
+            own = system.components[node.value]
+            waiting += [own.initial, own.equation, own.flux_scale, *movers[node.value]]
+        elif node.op == "fired":
+            waiting += labelled[node.value]
+        elif node.op == "automaton":
+            # Its edges may follow any reaction or event.
+            waiting += [read for reads in labelled.values() for read in reads]
+    return found

@@ -1,0 +1,94 @@
+"""A question over the names that a statement searches, as a `Surface`."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rxnc import searching
+from rxnc.compiler.diagnostics import error
+from rxnc.compiler.ir.expr import Expr
+from rxnc.compiler.ir.influence import causes
+from rxnc.planning import Plan
+from rxnc.runtime.control import Control
+from rxnc.runtime.kernel import Reals
+from rxnc.runtime.results import Rows
+from rxnc.runtime.runs import Runs
+from rxnc.runtime.space import Space
+from rxnc.runtime.synthesis.surface import Flags, Surface
+from rxnc.variants import Query
+
+
+def space_for(plan: Plan[Any], asked: Sequence[Expr]) -> tuple[Space, list[str]]:
+    """The bounded space in which to ask for some formulas or quantities, and notes on it.
+
+    A name that cannot affect them is refused, or left out if the statement lists no names.
+    """
+    space, lower = searching.space_of(plan), plan.variant.lower
+    roots = [lower(value) for value in asked]
+    for setting in plan.experiment.steady or ():
+        roots += [lower(setting.value, at_start=True)] if isinstance(setting.value, Expr) else []
+    reached = causes(plan.variant.system, roots, searching.settled(plan, space.names))
+    matters = np.array([searching.input_of(plan, name) in reached for name in space.names])
+    notes = []
+    for (name, _, span), used, ends in zip(
+        searching.searched(plan), matters, space.box.T, strict=True
+    ):
+        if used and not np.isfinite(ends).all():
+            raise error(
+                f"the range of `{name}` is not bounded", span, f"write `{name} in [lo, hi]`"
+            )
+        if not used and (plan.experiment.searched or not matters.any()):
+            hint = "neither the question, nor anything that changes what it reads, uses this name"
+            raise error(f"the question cannot depend on `{name}`", span, hint)
+        if not used:
+            notes.append(f"`{name}` is not varied, since the question cannot depend on it")
+    kept = np.flatnonzero(matters).tolist()
+    names, priors = (tuple(part[i] for i in kept) for part in (space.names, space.priors))
+    return Space(names, priors, space.nominal[kept]), notes
+
+
+def counts_molecules(plan: Plan[Any], space: Space) -> Flags:
+    """Which names are initial counts that must be whole. A surface rounds them."""
+    system, settled = plan.variant.system, searching.settled(plan, space.names)
+    starts = set()
+    for component in system.components:
+        start = component.initial
+        while start in settled:
+            start = settled[start]
+        if component.is_count and not system.rounds_counts:
+            starts.add(start)
+    return np.array([searching.input_of(plan, name) in starts for name in space.names])
+
+
+def surface_of(plan: Plan[Any], space: Space, query: Query, control: Control) -> Surface:
+    is_whole = counts_molecules(plan, space)
+
+    def open_runs(points: Reals, **task: Any) -> Runs:
+        rows = searching.rows_at(plan, space, np.where(is_whole, np.round(points), points))
+        return plan.runs(query, control, rows=rows, keeps_failures=True, **task)
+
+    is_random = plan.variant.kernel(query)[0].manifest.is_random
+    return Surface(space, control, open_runs, is_random, query.is_filtered)
+
+
+def as_batch(plan: Plan[Any], space: Space, points: Reals) -> Plan[Any]:
+    """The plan as if `given` had listed these points."""
+    batch = copy.copy(plan)
+    batch.inputs = copy.copy(plan.inputs)
+    batch.inputs.table = searching.rows_at(plan, space, points)
+    batch.rows = batch.inputs.rows = Rows((dict(zip(space.names, points.T, strict=True)),))
+    return batch
+
+
+def fixed_number(plan: Plan[Any], space: Space, expr: Expr) -> float:
+    """The value of an expression, such as a threshold, that the search must not change."""
+    lowered = plan.variant.lower(expr, at_start=True)
+    reached = causes(plan.variant.system, [lowered], searching.settled(plan, space.names))
+    for name in space.names:
+        if searching.input_of(plan, name) in reached:
+            raise error(f"a threshold cannot depend on `{name}`, which is searched")
+    return plan.number(expr)
