@@ -67,6 +67,12 @@ _FAMILIES = {
         lambda x, a, b: special.betainc(a, b, x),
         lambda p, a, b: special.betaincinv(a, b, p),
     ),
+    "rayleigh": _Family(
+        lambda x, scale: np.log(x / scale**2) - 0.5 * (x / scale) ** 2,
+        lambda x, scale: 1 / x - x / scale**2,
+        lambda x, scale: -np.expm1(-0.5 * (x / scale) ** 2),
+        lambda p, scale: scale * np.sqrt(-2 * np.log1p(-p)),
+    ),
     "laplace": _Family(
         lambda x, at, scale: -abs(x - at) / scale - math.log(2 * scale),
         lambda x, at, scale: np.sign(at - x) / scale,
@@ -116,7 +122,7 @@ class Prior:
         if family in ("flat", "uniform", "loguniform"):
             lo, hi = max(lo, args[0]), min(hi, args[1])
             return Prior("uniform" if family == "flat" else family, (lo, hi), lo, hi)
-        lo = max(lo, 0.0) if family in (*_LOGARITHMIC, "gamma", "beta") else lo
+        lo = max(lo, 0.0) if family in (*_LOGARITHMIC, "gamma", "beta", "rayleigh") else lo
         return Prior(family, args, lo, min(hi, 1.0) if family == "beta" else hi)
 
     @property

@@ -109,15 +109,21 @@ def _asymptotic(moments: Moments, unfinished: int, known: Range, alpha: float) -
     )
 
 
+def of_moments(
+    moments: Moments, unfinished: int, known: Range, alpha: float, is_cut: bool = False
+) -> Mean:
+    if math.isfinite(known.width):
+        return _exact(moments, unfinished, known, alpha, is_cut)
+    return _asymptotic(moments, unfinished, known, alpha)
+
+
 def summarise(samples: Samples, known: Range, alpha: float) -> Mean:
     mean, sd = map(float, samples.values.moments())
     moments = Moments(samples.values.count, mean, sd * sd)
     if samples.not_finite or (moments.size > 1 and not math.isfinite(moments.variance)):
         note = "the quantity is infinite, undefined or huge in some runs; see `not_finite`"
         return Mean(mean, (-math.inf, math.inf), "none", note)
-    if math.isfinite(known.width):
-        return _exact(moments, samples.unfinished, known, alpha, samples.stopped is not None)
-    return _asymptotic(moments, samples.unfinished, known, alpha)
+    return of_moments(moments, samples.unfinished, known, alpha, samples.stopped is not None)
 
 
 def fixed(samples: Samples, known: Range, alpha: float, runs: int) -> Mean:

@@ -19,6 +19,7 @@ P = np.array([0.01, 0.3, 0.6, 0.99])
         (Prior.of("loglaplace", 1, 0.5), stats.loglaplace(2, 0, np.e)),
         (Prior.of("gamma", 3, 2), stats.gamma(3, 0, 2)),
         (Prior.of("exponential", 4), stats.expon(0, 0.25)),
+        (Prior.of("rayleigh", 2), stats.rayleigh(0, 2)),
         (Prior.of("beta", 2, 5), stats.beta(2, 5)),
         (Prior.of("laplace", 1, 2), stats.laplace(1, 2)),
         (Prior.of("student_t", 4, 1, 2), stats.t(4, 1, 2)),
