@@ -1,0 +1,41 @@
+"""From a likelihood and its ranges to the best parameters."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rxnc.runtime.abi import ExperimentError
+from rxnc.runtime.control import Control
+from rxnc.runtime.fitting.descent import Ends
+from rxnc.runtime.fitting.multistart import Strategy, multistart
+from rxnc.runtime.fitting.objective import Objective
+from rxnc.runtime.kernel import Reals
+from rxnc.runtime.likelihood import Detail
+
+
+@dataclass(frozen=True)
+class Estimate:
+    natural: Reals
+    value: float
+    """Of the objective, with any penalty or prior."""
+    ends: Ends
+    """Of all the starts, best first."""
+
+
+def estimate(
+    objective: Objective, strategy: Strategy, guesses: Reals, control: Control
+) -> Estimate:
+    """`guesses` are rows of natural values to start from, beside random ones."""
+    coordinates = objective.coordinates
+    guesses = np.clip(guesses, *coordinates.space.box)
+    ends = multistart(objective, strategy, coordinates.of(guesses), control)
+    ends = ends.rows(np.argsort(ends.values, kind="stable"))
+    if ends.values[0] == np.inf:
+        if control.stop_reason:
+            raise ExperimentError(f"stopped ({control.stop_reason}) before any start had a value")
+        failures = objective.likelihood.evaluate(guesses[:1], Detail.CURVATURE, control).failures
+        why = f"; at the declared values, {failures[0]}" if failures else ""
+        raise ExperimentError(f"every start failed ({len(ends.values)} were tried){why}")
+    return Estimate(coordinates.natural(ends.points[0]), float(ends.values[0]), ends)

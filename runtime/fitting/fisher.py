@@ -1,0 +1,103 @@
+"""Intervals from the Fisher information, and what it says that the data leave open."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from rxnc.runtime.fitting.objective import Coordinates
+from rxnc.runtime.kernel import Reals
+
+_LEAST_INFORMATION = 1e-4
+"""Along any direction, in units of the ranges. It stands in for none."""
+_ROUNDING = 1e-14
+_ENDLESS = 10.0
+"""A standard error, in units of the range."""
+_LINKED = 0.1
+
+
+class Uncertainty(NamedTuple):
+    intervals: Reals
+    """A row for each parameter, cut to its range. Infinite if the data do not identify it."""
+    covariance: Reals
+    """Of the natural values. NaN for a parameter that the data do not identify."""
+    is_identified: NDArray[np.bool_]
+    statements: list[str]
+
+
+def _inverse(information: Reals) -> Reals:
+    """With a unit diagonal first, so that a sharp parameter does not drown the others."""
+    information = information + _LEAST_INFORMATION * np.eye(len(information))
+    sizes = np.sqrt(np.outer(np.diag(information), np.diag(information)))
+    values, vectors = np.linalg.eigh(information / sizes)
+    # What rounding has left of a null direction is no information.
+    floors = _LEAST_INFORMATION * (vectors**2 / np.diag(information)[:, None]).sum(0)
+    values = np.where(values < _ROUNDING * len(values), floors, values)
+    return np.asarray((vectors / values) @ vectors.T / sizes)
+
+
+def uncertainty(
+    coordinates: Coordinates, natural: Reals, information: Reals, confidence: float
+) -> Uncertainty:
+    """`information` is with respect to the coordinates. An interval is symmetric in the logarithm
+    of a parameter whose prior is logarithmic, and else in the parameter."""
+    space, slopes = coordinates.space, coordinates.slopes(natural)
+    inverse, quantile = _inverse(information), special.ndtri((1 + confidence) / 2)
+    errors = np.sqrt(np.diag(inverse))
+    halves = quantile * errors * np.array([[-1], [1]])
+    is_logarithmic = [prior.is_logarithmic for prior in space.priors]
+    with np.errstate(all="ignore"):
+        ends = natural * np.exp(halves * coordinates.width)
+    ends = np.where(is_logarithmic, ends, natural + halves * slopes)
+    lo, hi = space.box
+    is_open = ((ends[0] <= lo) & (ends[1] >= hi)) | (errors > _ENDLESS)
+    intervals = np.where(is_open, [[-np.inf], [np.inf]], np.clip(ends, lo, hi)).T
+    slopes = np.where(is_open, np.nan, slopes)
+    groups = _groups(inverse / np.outer(errors, errors), is_open)
+    statements = [
+        _statement(coordinates, group, information[np.ix_(group, group)] / quantile**2)
+        for group in groups
+        if len(group) > 1
+    ]
+    if alone := [space.names[group[0]] for group in groups if len(group) == 1]:
+        statements.insert(0, f"the data do not identify {', '.join(alone)}")
+    return Uncertainty(intervals, inverse * np.outer(slopes, slopes), ~is_open, statements)
+
+
+def _groups(correlation: Reals, is_open: NDArray[np.bool_]) -> list[list[int]]:
+    """The open parameters, with those that make up for one another together."""
+    groups: list[list[int]] = []
+    for i in np.flatnonzero(is_open).tolist():
+        linked = [group for group in groups if np.abs(correlation[i, group]).max() > _LINKED]
+        groups = [group for group in groups if group not in linked]
+        groups.append(sorted([i, *(j for group in linked for j in group)]))
+    return sorted(groups)
+
+
+def _statement(coordinates: Coordinates, group: list[int], information: Reals) -> str:
+    space = coordinates.space
+    names = [space.names[i] for i in group]
+    values, vectors = np.linalg.eigh(information)
+    fixed = min(int(np.sum(values > 1)), len(group) - 1)
+    opening = f"the data do not identify {', '.join(names)}"
+    if fixed != 1:
+        return f"{opening} separately, only {fixed} combinations of them" if fixed else opening
+    weights = vectors[:, -1] / coordinates.width[group]
+    weights /= weights[np.argmax(np.abs(weights) > 0.999 * np.abs(weights).max())]
+    is_logarithmic = space.is_logarithmic[group]
+    if is_logarithmic.all():
+        factors = [
+            f"{'*' if weight > 0 else '/'} {name}^{abs(weight):.2g}".removesuffix("^1")
+            for weight, name in sorted(zip(weights, names, strict=True), key=lambda x: x[0] < 0)
+        ]
+        return f"{opening} separately, only {' '.join(factors)[2:]}"
+    terms = [
+        f"{'+' if weight > 0 else '-'} {abs(weight):.2g} * ".replace(" 1 * ", " ")
+        + (f"ln({name})" if is_log else name)
+        for weight, name, is_log in zip(weights, names, is_logarithmic, strict=True)
+    ]
+    combination = " ".join(terms).removeprefix("+ ")
+    return f"{opening} separately, only a combination that is locally {combination}"

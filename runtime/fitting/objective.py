@@ -1,0 +1,87 @@
+"""What a fit minimises, in coordinates in which every parameter's range is [0, 1]."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from rxnc.runtime.control import Control
+from rxnc.runtime.kernel import Reals
+from rxnc.runtime.likelihood import Detail, Likelihood
+from rxnc.runtime.space import Space
+
+_FAR = 10.0
+"""How many times its declared value a parameter with no bound is taken to range over."""
+
+
+class Local(NamedTuple):
+    """A row for each point. Derivatives that were not asked for have no entries."""
+
+    value: Reals
+    gradient: Reals
+    curvature: Reals
+
+
+class Term(Protocol):
+    """Something added to the negative log-likelihood, such as a penalty."""
+
+    def __call__(self, natural: Reals, detail: Detail) -> tuple[Reals, Reals | None, Reals | None]:
+        """Its values, gradients and positive semidefinite curvatures, as far as `detail` asks."""
+
+
+class Coordinates:
+    """The space's unit cube. On a side where a range has no end, points may leave the cube."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        lo, hi = space.scaled(space.box)
+        middle = space.scaled(np.clip(space.nominal, *space.box))
+        far = np.where(space.is_logarithmic, 3 * np.log(_FAR), _FAR * np.abs(middle))
+        far = np.where(far > 0, far, _FAR)
+        self._origin = np.where(np.isfinite(lo), lo, middle - far)
+        self.width = np.where(np.isfinite(hi), hi, middle + far) - self._origin
+        self.lo, self.hi = self.of(space.box)
+
+    def of(self, natural: Reals) -> Reals:
+        return np.asarray((self.space.scaled(natural) - self._origin) / self.width)
+
+    def natural(self, points: Reals) -> Reals:
+        lo, hi = self.space.box
+        inside = np.clip(self.space.unscaled(self._origin + points * self.width), lo, hi)
+        return np.where(points <= self.lo, lo, np.where(points >= self.hi, hi, inside))
+
+    def slopes(self, natural: Reals) -> Reals:
+        """Of the natural values with respect to the coordinates."""
+        return np.asarray(np.where(self.space.is_logarithmic, natural, 1.0) * self.width)
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """The change of coordinates adds no Jacobian: an optimum is the same on every scale."""
+
+    likelihood: Likelihood
+    coordinates: Coordinates
+    terms: tuple[Term, ...] = ()
+
+    def __call__(self, points: Reals, detail: Detail, control: Control) -> Local:
+        """A point at which anything is not finite has an infinite value and zero derivatives."""
+        natural = self.coordinates.natural(points)
+        found = self.likelihood.evaluate(natural, detail, control)
+        parts = [found.nllh, found.gradient, found.curvature][: detail + 1]
+        with np.errstate(all="ignore"):
+            for term in self.terms:
+                parts = [a + b for a, b in zip(parts, term(natural, detail), strict=False)]  # type: ignore[operator]
+            slopes = self.coordinates.slopes(natural)
+            value, gradient, curvature = np.array(parts[0]), slopes[:, :0], slopes[:, :0, None]
+            if detail >= Detail.GRADIENT:
+                gradient = slopes * parts[1]
+            if detail == Detail.CURVATURE:
+                curvature = slopes[:, :, None] * parts[2] * slopes[:, None, :]
+            has_failed = ~np.isfinite(value + gradient.sum(1) + curvature.sum((1, 2)))
+        value[has_failed], gradient[has_failed], curvature[has_failed] = np.inf, 0.0, 0.0
+        return Local(value, gradient, curvature)
+
+    def values(self, points: Reals, control: Control) -> Reals:
+        return self(points, Detail.VALUE, control).value

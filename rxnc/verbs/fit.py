@@ -1,0 +1,202 @@
+"""`fit names to data`: the parameters of greatest likelihood."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from rxnc import options
+from rxnc.compiler.diagnostics import error
+from rxnc.compiler.extras import require
+from rxnc.datasets import calibration, sources
+from rxnc.layout import table
+from rxnc.options import FRACTION, Kind, one_of, option, whole
+from rxnc.planning import Plan
+from rxnc.runtime.control import Control
+from rxnc.runtime.fitting.descent import DESCENTS
+from rxnc.runtime.fitting.estimation import Estimate, estimate
+from rxnc.runtime.fitting.fisher import uncertainty
+from rxnc.runtime.fitting.multistart import AGREEMENT, Strategy, agreeing
+from rxnc.runtime.fitting.objective import Coordinates, Objective
+from rxnc.runtime.fitting.searches import SEARCHES
+from rxnc.runtime.kernel import Reals
+from rxnc.runtime.likelihood import Detail, Predictions
+from rxnc.runtime.results import HIDDEN, Result
+from rxnc.searching import space_of
+from rxnc.variants import Query
+
+_NAMES = one_of(*DESCENTS, *SEARCHES, "hybrid")
+
+
+def _method(value: Any) -> Strategy | None:
+    match value:
+        case "hybrid":
+            return Strategy("differential_evolution")
+        case str() if value in DESCENTS:
+            return Strategy(descent=value)
+        case str() if value in SEARCHES:
+            return Strategy(value)
+        case [str(search)] if search in SEARCHES:
+            return Strategy(search, None)
+        case [str(search), str(descent)] if search in SEARCHES and descent in DESCENTS:
+            return Strategy(search, descent)
+    return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchOptions(options.Options):
+    """What `fit` shares with `profile`."""
+
+    method: Strategy = option(
+        Strategy(),
+        Kind(f"{_NAMES.description}, or a list such as `[cmaes, lbfgs]`", _method),
+        "A local method, a global one that `trust_region` finishes, or `[global, local]`.",
+    )
+    starts: int | None = option(None, whole(1, 10**6), "By default, until enough of them agree.")
+    evaluations: int | None = option(None, whole(1, 10**9), "The most for each start.")
+    confidence: float = option(0.95, FRACTION, "Of the intervals.")
+
+    @property
+    def strategy(self) -> Strategy:
+        return replace(self.method, starts=self.starts, evaluations=self.evaluations)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(SearchOptions):
+    objective: str = option("likelihood", one_of("likelihood"), "What the fit optimises.")
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Fitted(Result):
+    parameters: dict[str, float]
+    nllh: float
+    """With all its constants, and without any penalty or prior."""
+    objective: float
+    """What was minimised."""
+    chi2: float
+    intervals: dict[str, tuple[float, float]]
+    confidence: float
+    aic: float
+    bic: float
+    measurements: int
+    starts: int
+    reached: int
+    """How many starts ended at the best value."""
+    failed: int
+    evaluations: int
+    unidentified: list[str]
+    identifiability: list[str]
+    """What the data leave open, in words."""
+    start_values: Reals = field(metadata=HIDDEN)
+    """Where each start ended, best first. Infinite if it failed."""
+    start_parameters: Reals = field(metadata=HIDDEN)
+    covariance: Reals = field(metadata=HIDDEN)
+    predictions: Predictions = field(metadata=HIDDEN)
+    """At the estimate, which is their only point."""
+
+    def to_pandas(self) -> Any:
+        rows = {name: (self.parameters[name], *ends) for name, ends in self.intervals.items()}
+        frame = require("pandas", extra="tables").DataFrame.from_dict(
+            rows, orient="index", columns=["estimate", "lower", "upper"]
+        )
+        return frame.rename_axis("parameter")
+
+    def summary(self) -> list[str]:
+        def shown(end: float) -> str:
+            return f"{end:.5g}" if math.isfinite(end) else "open"
+
+        body = [
+            [name, f"{self.parameters[name]:.6g}", f"[{shown(lo)}, {shown(hi)}]"]
+            for name, (lo, hi) in self.intervals.items()
+        ]
+        is_plain = math.isclose(self.objective, self.nllh, rel_tol=1e-6, abs_tol=1e-4)
+        objective = "" if is_plain else f"objective {self.objective:.8g}, "
+        failed = f", {self.failed:,} failed" if self.failed else ""
+        return [
+            *table([["", "estimate", f"{100 * self.confidence:g}% interval"], *body]),
+            f"{objective}nllh {self.nllh:.8g}, AIC {self.aic:.6g}, BIC {self.bic:.6g}, "
+            f"{self.measurements:,} measurements",
+            f"{self.method}: {self.reached:,} of {self.starts:,} starts came within "
+            f"{AGREEMENT:g} of the best value{failed}",
+            *self.identifiability,
+        ]
+
+
+def queries(plan: Plan[Any]) -> list[Query]:
+    if plan.experiment.requirements:
+        raise error("`fit` does not support `where` yet")
+    sources(plan)
+    space_of(plan)
+    return []
+
+
+def objective_of(plan: Plan[Any], control: Control) -> tuple[Objective, list[str]]:
+    """With notes on the data."""
+    found = calibration(plan, control)
+    return Objective(found.likelihood, Coordinates(found.space)), found.notes
+
+
+def run(plan: Plan[Options], control: Control) -> Fitted:
+    objective, notes = objective_of(plan, control)
+    strategy, guesses = plan.options.strategy, objective.coordinates.space.nominal[None]
+    best = estimate(objective, strategy, guesses, control)
+    result = described(objective, best, strategy.name, plan.options.confidence, control)
+    result.notes[:0] = notes
+    return result
+
+
+def described(
+    objective: Objective, best: Estimate, method: str, confidence: float, control: Control
+) -> Fitted:
+    likelihood, coordinates, ends = objective.likelihood, objective.coordinates, best.ends
+    names, natural = coordinates.space.names, best.natural
+    # An answer is still wanted after a time limit or Ctrl-C.
+    unhurried = Control(control.seed)
+    local = likelihood.evaluate(natural[None], Detail.CURVATURE, unhurried)
+    assert local.curvature is not None
+    slopes = coordinates.slopes(natural)
+    information = local.curvature[0] * np.outer(slopes, slopes)
+    spread = uncertainty(coordinates, natural, information, confidence)
+    nllh, free = float(local.nllh[0]), len(names)
+    return Fitted(
+        method=method,
+        stopped=control.stop_reason,
+        notes=_warnings(coordinates, best),
+        parameters=dict(zip(names, natural.tolist(), strict=True)),
+        nllh=nllh,
+        objective=best.value if objective.terms else nllh,
+        chi2=float(local.chi2[0]),
+        intervals=dict(zip(names, map(tuple, spread.intervals.tolist()), strict=True)),
+        confidence=confidence,
+        aic=2 * nllh + 2 * free,
+        bic=2 * nllh + free * math.log(likelihood.measurements),
+        measurements=likelihood.measurements,
+        starts=len(ends.values),
+        reached=agreeing(ends.values),
+        failed=int(np.isinf(ends.values).sum()),
+        evaluations=int(ends.evaluations.sum()),
+        unidentified=[names[i] for i in np.flatnonzero(~spread.is_identified)],
+        identifiability=spread.statements,
+        start_values=ends.values,
+        start_parameters=coordinates.natural(ends.points),
+        covariance=spread.covariance,
+        predictions=likelihood.predict(natural[None], unhurried),
+    )
+
+
+def _warnings(coordinates: Coordinates, best: Estimate) -> list[str]:
+    notes, ends, space = [], best.ends, coordinates.space
+    is_at_end = (best.natural == space.box).any(0)
+    if is_at_end.any():
+        names = ", ".join(space.names[i] for i in np.flatnonzero(is_at_end))
+        notes.append(f"at an end of the range, so a wider one may fit better: {names}")
+    if not ends.has_converged[ends.values < best.value + 1e-3].any():
+        notes.append("the best start was not seen to converge")
+    if len(ends.values) > 1 and agreeing(ends.values) == 1:
+        notes.append(
+            "only one start reached the best value, so more `starts` may find a better one"
+        )
+    return notes
