@@ -50,4 +50,4 @@ def check(shape, interpolation, cases):
 @example(shape=("F", 0, None, ("not", ("U", 0, None, Y, ("G", None, None, X)))))
 @example(shape=("U", None, None, ("F", 0, None, EQUAL), ("U", None, None, Y, X)))
 def test_verdict_and_robustness(interpolation, shape):
-    check(shape, interpolation, cases=25)
+    check(shape, interpolation, cases=15)

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 _SHORTEST = 2.0**-50
 # Near a zero, the tolerance is relative to this share of the largest size so far in the segment.
 _LEAST_SIZE = 2.0**-20
-_PEAK_TOLERANCE = 1e-13
+# A peak takes a few dozen strides. A plateau, as of a conserved quantity, could take millions.
+_PEAK_TOLERANCE, _LENIENCE_GROWTH, _MAX_LENIENCE = 1e-13, 1.05, 1e5
 _ROUGHNESS = 1e-2
 
 
@@ -131,12 +132,14 @@ def raise_to_peak(peak: Variable, segment: Segment, expr: Expr, is_instant: bool
         peak.set(value, lanes & ((value > peak.value) | value.is_nan()))
 
     def overshoot(ranges: Ranges, expr: Expr) -> Value:
-        return minimum(ranges.excursion(expr), ranges(expr).hi - peak.value)
+        lenience.set(minimum(lenience.value * _LENIENCE_GROWTH, _MAX_LENIENCE))
+        return minimum(ranges.excursion(expr), ranges(expr).hi - peak.value) / lenience.value
 
     if is_instant or degree(segment, expr) == 0:
         include(segment.at(segment.start)(expr), segment.live)
         return
     with segment.run.code.when(segment.live):
+        lenience = segment.run.code.variable(1.0)
         with chords(segment, expr, _PEAK_TOLERANCE, overshoot) as chord:
             include(chord.first, chord.live)
             include(chord.last, chord.live)
