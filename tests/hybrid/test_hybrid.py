@@ -55,6 +55,12 @@ def test_events_switches_and_delayed_products():
     assert_mean(found["seen"], 2 * 1.55 + 2 * 0.55)
 
 
+def test_rounding_below_zero_at_a_switch_is_no_fault():
+    rate = "if mod(time, 24) < 12 then 1e9 * sin(pi * time / 12) else 0"
+    found = final(f"species X = 0, A = 1\nA -> X @ {rate}\n-> A @ 0.01", 240, 1000, engine="hybrid")
+    assert_mean(found["X"], 1 + 2.28, 1000)
+
+
 def test_properties_see_the_flow_between_jumps():
     """x reaches 1 only if the molecule lasts until t = 1, under the hazard x = t."""
     model = rxnc.compile("species A = 1\nvar x = 0\nx' = A\nA -> @ x")

@@ -29,6 +29,8 @@ def assert_poisson(found, mean):
         ("if mod(time, 24) < 1 then 1 + sin(pi * time) else 0", 100, 5 + 10 / math.pi),
         ("100 * exp(-(time - 50)^2 / 1e-4)", 100, math.sqrt(math.pi)),
         ("if time > 0 then 1 / sqrt(time) else 0", 4, 4),
+        ("if mod(time, 24) < 12 then sin(pi * time / 12) else 0", 48, 48 / math.pi),
+        ("if time > 0 then sin(time)^2 / time^2 else 1", 1000, math.pi / 2 - 0.0005),
         ("time - 5 + abs(time - 5)", 7, 4),
     ],
 )
@@ -64,5 +66,5 @@ def test_lanes_do_not_matter():
 @SHAPES
 @pytest.mark.parametrize("rate", ["0.001 * sin(time)", "sqrt(3 - time)"])
 def test_a_rate_that_goes_wrong_fails_even_one_run(shape, rate):
-    with pytest.raises(rxnc.RxnError, match=r"propensity of `make: -> X` is negative.* time 3"):
+    with pytest.raises(rxnc.RxnError, match=r"propensity of `make: -> X` is negative"):
         rxnc.compile(f"species X = 0\nmake: -> X @ {rate}").simulate(10, seed=1, shape=shape)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from dataclasses import replace
 
-from rxnc.compiler.codegen.lanes import Value, minimum, select
+from rxnc.compiler.codegen.lanes import Value, maximum, minimum, select
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.expr import ONE, constant, make, state, total
 from rxnc.compiler.ir.switches import hold_switches
@@ -27,8 +27,9 @@ from rxnc.compiler.kernels.run import Run
 _EXPIRY = 64.0
 """The countdown ends here and not at 0, so that its tolerance is in effect an absolute one, and the
 solver's first step after a jump usually reaches the next."""
-_NEGLIGIBLE_FIRINGS = 1e-6
-"""The solver's error may leave a propensity below 0 by so few firings in all the time so far."""
+_NEGLIGIBLE_FIRINGS, _NEGLIGIBLE_SHARE = 1e-6, 1e-9
+"""Rounding and the solver's error may leave a propensity below 0: by so few firings in all the time
+so far, or by this share of the greatest total."""
 
 
 def choose(request: Request, vector_lanes: int) -> Choice:
@@ -57,8 +58,10 @@ class HybridMethod(DirectMethod):
         self._flow = OdeEngine(run, replace(run.system, channels=()))
         super().__init__(run, self._flow.state)
         self._countdown = len(self.system.components) - 1
+        self._peak = run.array(1)
 
     def start(self, lanes: Value) -> None:
+        self._peak.set(0, 0.0, lanes)
         self._wind_up(lanes)
         self._flow.start(lanes)
 
@@ -70,10 +73,9 @@ class HybridMethod(DirectMethod):
         self.state.set(self._countdown, wait + _EXPIRY, lanes)
 
     def _propensities(self, point: Point) -> list[Value]:
+        least = -maximum(_NEGLIGIBLE_FIRINGS / point.time, self._peak[0] * _NEGLIGIBLE_SHARE)
         return [
-            select((a < 0) & (a * point.time > -_NEGLIGIBLE_FIRINGS) & (point.time > 0), 0.0, a)
-            if channel.rate.varies
-            else a
+            select((a < 0) & (a > least), 0.0, a) if channel.rate.varies else a
             for a, channel in zip(super()._propensities(point), self._channels, strict=True)
         ]
 
@@ -81,6 +83,7 @@ class HybridMethod(DirectMethod):
         propensities = self._propensities(self.run.now())
         self._sums = list(itertools.accumulate(propensities))
         self._check(lanes, propensities)
+        self._peak.set(0, maximum(self._sums[-1], self._peak[0]), lanes)
 
     def propose(self, lanes: Value, limit: Value) -> Segment:
         # Only to name the reaction, before the solver meets its bad propensity.

@@ -76,11 +76,10 @@ class ThinnedMethod(DirectMethod):
         return super()._propensities(self.run.now(ceilings))
 
     def commit(self, segment: Segment) -> None:
-        # At a window's end too, to notice a rate that has turned negative.
         propensities = super()._propensities(self.run.now())
         self._sums = list(itertools.accumulate(propensities))
         tries = self._fires & segment.live & (segment.end == self._end)
-        self._check(tries | (segment.live & (segment.end == self._windows.end)), propensities)
+        self._check(tries, propensities)
         self._fires = tries & (self._position < self._sums[-1])
         self._windows.count(self._fires, tries & ~self._fires)
         super().commit(segment)

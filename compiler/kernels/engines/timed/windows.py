@@ -13,8 +13,10 @@ from rxnc.compiler.kernels.run import Run
 
 # A window is given up when its rejections outweigh its firings, at this rate, by its allowance.
 _FIRINGS_PER_REJECTION, _ALLOWANCE = 4, 3
-# A floor this far below 0 may be a negative rate, which a few halvings bring to a window's start.
+# A floor this far below 0 may be a negative rate. A few halvings then find a negative ceiling.
 _SUSPECT_DEPTH, _HALVINGS_FOR_SIGN = 0.05, 8
+# Earlier times count as 0, so that underflow cannot make 0 / 0 of `time^2 / time^2`.
+_DAWN = 2.0**-100
 
 
 class Verdict(NamedTuple):
@@ -48,7 +50,7 @@ class Windows:
     @property
     def span(self) -> tuple[Value, Value]:
         """The first and the last time in the window."""
-        return self._times[0], next_down(self.end)
+        return self._times[0], select(self.end > _DAWN, next_down(self.end), 0.0)
 
     def start(self, lanes: Value) -> None:
         self._times.set(0, 0.0, lanes)
@@ -70,17 +72,18 @@ class Windows:
         is_poor = self._is_stale[0] | (self._waste[0] > self._allowance)
         due = lanes & (is_poor | (now >= self.end))
         with code.when(due):
+            soonest = maximum(next_up(now), _DAWN)
             width = select(is_poor, (self.end - self._times[0]) * 0.5, self._width[0] * 2.0)
-            self._width.set(0, maximum(width, next_up(now) - now), due)
+            self._width.set(0, maximum(width, soonest - now), due)
             self._times.set(0, now, due)
             self._waste.set(0, 0, due)
             searching, trial = code.variable(due), code.variable(self._width[0])
             halvings = code.variable(0, varying=False)
             with code.while_any(lambda: searching.value) as open_:
-                self._times.set(1, maximum(now + trial.value, next_up(now)), open_)
+                self._times.set(1, maximum(now + trial.value, soonest), open_)
                 is_unbounded, may_be_negative = bound(open_)
                 is_doubtful = may_be_negative & (halvings.value < _HALVINGS_FOR_SIGN)
-                searching.set(open_ & (is_unbounded | is_doubtful) & (self.end > next_up(now)))
+                searching.set(open_ & (is_unbounded | is_doubtful) & (self.end > soonest))
                 trial.set(trial.value * 0.5)
                 self._width.set(0, trial.value, searching.value & is_unbounded)
                 halvings.add(1)
