@@ -7,9 +7,10 @@ has used up an exponential draw, and is chosen by the propensities at that time.
 from __future__ import annotations
 
 import itertools
+import math
 from dataclasses import replace
 
-from rxnc.compiler.codegen.lanes import Value, maximum, minimum, select
+from rxnc.compiler.codegen.lanes import Operand, Value, minimum, select
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.expr import ONE, constant, make, state, total
 from rxnc.compiler.ir.switches import hold_switches
@@ -27,9 +28,8 @@ from rxnc.compiler.kernels.run import Run
 _EXPIRY = 64.0
 """The countdown ends here and not at 0, so that its tolerance is in effect an absolute one, and the
 solver's first step after a jump usually reaches the next."""
-_NEGLIGIBLE_FIRINGS, _NEGLIGIBLE_SHARE = 1e-6, 1e-9
-"""Rounding and the solver's error may leave a propensity below 0: by so few firings in all the time
-so far, or by this share of the greatest total."""
+_NEGLIGIBLE_FIRINGS = 1e-7
+"""The solver's error may leave a propensity below 0, by so few firings in a step."""
 
 
 def choose(request: Request, vector_lanes: int) -> Choice:
@@ -58,10 +58,8 @@ class HybridMethod(DirectMethod):
         self._flow = OdeEngine(run, replace(run.system, channels=()))
         super().__init__(run, self._flow.state)
         self._countdown = len(self.system.components) - 1
-        self._peak = run.array(1)
 
     def start(self, lanes: Value) -> None:
-        self._peak.set(0, 0.0, lanes)
         self._wind_up(lanes)
         self._flow.start(lanes)
 
@@ -72,31 +70,31 @@ class HybridMethod(DirectMethod):
         wait = self.run.generator.exponential(where=lanes)
         self.state.set(self._countdown, wait + _EXPIRY, lanes)
 
-    def _propensities(self, point: Point) -> list[Value]:
-        least = -maximum(_NEGLIGIBLE_FIRINGS / point.time, self._peak[0] * _NEGLIGIBLE_SHARE)
-        return [
+    def _add_up(self, point: Point, lanes: Value, least: Operand = -math.inf) -> None:
+        """A propensity between `least` and 0 counts as 0."""
+        propensities = [
             select((a < 0) & (a > least), 0.0, a) if channel.rate.varies else a
-            for a, channel in zip(super()._propensities(point), self._channels, strict=True)
+            for a, channel in zip(self._propensities(point), self._channels, strict=True)
         ]
-
-    def _add_up(self, lanes: Value) -> None:
-        propensities = self._propensities(self.run.now())
         self._sums = list(itertools.accumulate(propensities))
         self._check(lanes, propensities)
-        self._peak.set(0, maximum(self._sums[-1], self._peak[0]), lanes)
 
     def propose(self, lanes: Value, limit: Value) -> Segment:
-        # Only to name the reaction, before the solver meets its bad propensity.
-        self._add_up(lanes)
+        # Only to name the reaction, before the solver meets a propensity that is not a number.
+        self._add_up(self.run.now(), lanes)
         segment = self._flow.propose(lanes & self.run.active.value, limit)
         expiry = first_change(segment, [make("lt", state(self._countdown), _EXPIRY)]).time
         return replace(segment, end=minimum(expiry, segment.end))
 
     def commit(self, segment: Segment) -> None:
+        # At the very end of a step, on a switch, rounding alone may give the wrong sign.
+        length = segment.end - segment.start
+        late = segment.at(segment.start + length * 0.999)
+        self._add_up(late, segment.live, -_NEGLIGIBLE_FIRINGS / length)
         self._flow.commit(segment)
-        self._add_up(segment.live)
         expired = segment.live & self.run.active.value & (self.state[self._countdown] < _EXPIRY)
         with self.code.when(expired):
+            self._add_up(self.run.now(), expired)
             self._position = self.run.generator.uniform(expired) * self._sums[-1]
             self._fires, self._end = expired & (self._sums[-1] > 0), segment.end
             super().commit(segment)
