@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -79,7 +79,8 @@ def _only_option(observation: Observation) -> tuple[str, Option]:
 
 def _covariance(places: Rows, option: Option, what: str) -> list[Covariance]:
     """A gap takes its row and column out of the matrix."""
-    size, rows = len(places), option.value
+    size = len(places)
+    rows: Any = option.value
     if not (
         isinstance(rows, tuple)
         and len(rows) == size

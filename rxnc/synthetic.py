@@ -12,7 +12,7 @@ import numpy as np
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.distributions import Distribution
 from rxnc.compiler.ir.evaluate import evaluate
-from rxnc.compiler.ir.experiment import Dataset, Experiment, Recorded, Setting
+from rxnc.compiler.ir.experiment import Dataset, Experiment, Option, Recorded, Setting
 from rxnc.compiler.ir.expr import Expr, find, make, postorder, symbol
 from rxnc.compiler.ir.model import Observation
 from rxnc.compiler.ir.priors import SCIPY_LAWS
@@ -55,13 +55,7 @@ def simulate_sheet(variants: Variants, name: str, dataset: Dataset, control: Con
         columns, values = _simulate(plan, replace(control, seed=seed, checkpoints=None))
         random = np.random.default_rng([seed, zlib.crc32(name.encode())])
         if snr:
-            ratio = symbol(snr.value) if isinstance(snr.value, str) else snr.value
-            is_valid = isinstance(ratio, Expr) and (
-                ratio.op != "symbol" or ratio.value in plan.model.parameters
-            )
-            if not (is_valid and POSITIVE.convert(number := plan.number(ratio))):
-                raise error("`snr` must be a positive number", snr.span)
-            columns |= _white_noise(observations, values, number, random)
+            columns |= _white_noise(observations, values, _ratio(plan, snr), random)
         else:
             scores = _scores(plan, observations, columns["time"], random)
             columns |= {x: _draw(x, o, values, scores[x]) for x, o in observations.items()}
@@ -103,6 +97,15 @@ def without_truth(
     ]
     notes = [f"the data were made with {name} = {x.value:g}" for name, x in truths]
     return edited, sorted(notes)
+
+
+def _ratio(plan: Plan[Any], snr: Option) -> float:
+    value = snr.value
+    if isinstance(value, str) and value in plan.model.parameters:
+        value = symbol(value)
+    if not (isinstance(value, Expr) and POSITIVE.convert(ratio := plan.number(value))):
+        raise error("`snr` must be a positive number", snr.span)
+    return ratio
 
 
 def _with_known_sd(name: str) -> Observation:

@@ -214,3 +214,16 @@ def test_the_truth_behind_synthetic_data_is_not_a_condition():
     text = OBSERVED + "data fake = simulate until 5 given k = 2"
     assert synthetic(text, given={"k": 2})["residuals"].std() == pytest.approx(1, abs=0.2)
     assert synthetic(text)["residuals"].std() > 3
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ('data cells = "d.csv" per row', "single cells of `cells`"),
+        ('var x = 0\nx\' = noise(w)\ndata d = "d.csv"', "noise"),
+        ('random r ~ normal(1, 1)\n-> A @ r\ndata d = "d.csv"', "random"),
+    ],
+)
+def test_randomness_is_never_dropped(model, text, reason):
+    with pytest.raises(rxnc.RxnError, match=reason):
+        model(OBSERVED + text, d="time,A\n1,6\n").evaluate()

@@ -151,7 +151,7 @@ def _measurements(
 def _overrides(
     row: Row, observable: Observable, formula: Callable[[Row, str], Expr]
 ) -> dict[str, Expr]:
-    found = {}
+    found: dict[str, Expr] = {}
     for column, names in observable.placeholders.items():
         items = row.items(column)
         if len(items) != len(names):
