@@ -8,8 +8,11 @@ species and times, as a share of that species' peak, against libRoadRunner at ti
 """
 
 import argparse
+import contextlib
 import os
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -25,6 +28,8 @@ RTOLS = [1e-10, 1e-9, 1e-8, 3e-8, 1e-7, 3e-7, 1e-6, 3e-6, 1e-5, 3e-5, 1e-4]
 ROWS, PEER_ROWS, SPREAD = 256, 8, 0.1
 # Below this, the reference itself is in doubt.
 LEAST_ERROR, LEAST_PEAK = 1e-9, 1e-15
+OURS = "import rxnc; rxnc.load(sys.argv[1]).simulate(100, points=101)"
+THEIRS = "import roadrunner; roadrunner.RoadRunner(sys.argv[1]).simulate(0, 100, 101)"
 
 
 class Case:
@@ -50,7 +55,7 @@ class Case:
             f"[{name}]" if name in species and not declared.locations[name].is_amount else name
             for name in self.names
         ]
-        self.peer.integrator.maximum_num_steps = 10**7
+        self.peer.integrator.maximum_num_steps = 10**5
         # A batch varies the global constants, but not those that look like exponents or flags.
         values = {n: p.value.value for n, p in declared.parameters.items() if p.value.is_constant}
         generator = np.random.default_rng(1)
@@ -70,9 +75,13 @@ class Case:
     def reference(self):
         integrator = self.peer.integrator
         usual = integrator.relative_tolerance, integrator.absolute_tolerance
-        integrator.relative_tolerance, integrator.absolute_tolerance = 1e-12, 1e-22
-        self.peer.resetAll()
-        tight = np.array(self.theirs())
+        # It cannot always hold the tightest where a rate jumps.
+        for atol in (1e-22, 1e-14):
+            integrator.relative_tolerance, integrator.absolute_tolerance = 1e-12, atol
+            self.peer.resetAll()
+            with contextlib.suppress(RuntimeError):
+                tight = np.array(self.theirs())
+                break
         integrator.relative_tolerance, integrator.absolute_tolerance = usual
         self.peer.resetAll()
         return tight
@@ -121,9 +130,9 @@ def measure(name, case):
         if errors[looser] > max(peer_error, LEAST_ERROR):
             break
         rtol = looser
-    alone, _ = best_times({"ours": lambda: case.ours(rtol=rtol)}, rounds=10)
+    alone, _ = best_times({"ours": lambda: case.ours(rtol=rtol)}, rounds=20)
     batch, _ = best_times({"ours": lambda: case.ours(rtol=rtol, given=case.rows)}, rounds=4)
-    peer_alone = min(case.peer_seconds([-1]) for _ in range(10))
+    peer_alone = min(case.peer_seconds([-1]) for _ in range(20))
     peer_batch = min(case.peer_seconds(range(PEER_ROWS)) for _ in range(3))
     return Figures(
         name,
@@ -138,6 +147,20 @@ def measure(name, case):
         case.cold,
         case.cold / case.peer_load,
     )
+
+
+def process_seconds(program, path):
+    """The CPU time of a new process with an empty cache, imports included."""
+    with tempfile.TemporaryDirectory() as cache:
+        command = [
+            sys.executable,
+            "-c",
+            f"import sys, time; {program}; print(time.process_time())",
+            path,
+        ]
+        return float(
+            subprocess.check_output(command, env=os.environ | {"RXNC_CACHE": cache}).split()[-1]
+        )
 
 
 def main():
@@ -167,6 +190,10 @@ def main():
             print(f"BioModels, {field}: geometric mean {mean:.2f}x, least {min(ratios):.2f}x")
         cold = statistics.median(row.cold_ratio for row in sample)
         print(f"BioModels, cold: median {cold:.2f}x the time of libRoadRunner's load")
+        paths = [models / f"{row.name}.xml" for row in sample[::5]]
+        ours, theirs = ([process_seconds(x, path) for path in paths] for x in (OURS, THEIRS))
+        cold = statistics.median(np.divide(ours, theirs))
+        print(f"BioModels, cold in a new process: median {cold:.2f}x, over {len(paths)} files")
 
 
 if __name__ == "__main__":
