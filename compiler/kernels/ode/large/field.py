@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from rxnc.compiler.codegen.lanes import INT, Value, select
 from rxnc.compiler.codegen.memory import Array
 from rxnc.compiler.ir.calculus import gradients
-from rxnc.compiler.ir.expr import ONE, ZERO, Expr, find
+from rxnc.compiler.ir.expr import ONE, ZERO, Expr, find, state
 from rxnc.compiler.kernels.ode.field import Field
 from rxnc.compiler.kernels.ode.large.sparse import SparseRows, add_products
 from rxnc.compiler.kernels.ode.structure import under_roots
@@ -36,8 +36,8 @@ class TableField(Field):
         self._products: dict[tuple[int, int], int] = {}
         self._parts: dict[int, list[tuple[int, Expr, Expr]]] = defaultdict(list)
         """For each component: a term, and two constants that it is multiplied by."""
-        for index, *part in self._split(run):
-            self._parts[index].append(tuple(part))
+        for index, term, rate, change in self._split(run):
+            self._parts[index].append((term, rate, change))
         self.lay_out(run, sorted(self._parts), renewing=set())
         self.is_autonomous = all(law.varies <= {"state"} for law in self._laws)
 
@@ -81,7 +81,7 @@ class TableField(Field):
 
     def _find_weights(self) -> None:
         places: dict[Expr, int] = {}
-        triples = []
+        triples: list[int] = []
         for slots, index in zip(self._weights.slots, self.components, strict=True):
             for term, rate, change in self._parts[index]:
                 triples += (
@@ -136,12 +136,8 @@ class TableField(Field):
         for law, term in self._laws.items():
             read = {node.value for node in find("state", law)} & self.positions.keys()
             kept = read if len(read) <= _WIDEST_LAW else read & changed[term]
-            (gradient,) = gradients(
-                [law],
-                lambda node, kept=kept: (
-                    node.op == "delay" or (node.op == "state" and node.value in kept)
-                ),
-            )
+            leaves = {*find("delay", law), *map(state, kept)}
+            (gradient,) = gradients([law], leaves.__contains__)
             yield {
                 self.positions[leaf.value]: x for leaf, x in gradient.items() if leaf.op == "state"
             }
@@ -156,8 +152,8 @@ class TableField(Field):
         run, code, terms = self.run, self.run.code, self._terms
         still = [index for index in range(self._one) if index not in self.positions]
         with code.range(len(still)) as i:
-            index = look_up(code, still, i)
-            terms[index] = run.engine.state[index]
+            place = look_up(code, still, i)
+            terms[place] = run.engine.state[place]
         has_roots = bool(under_roots(self._laws))
         with code.range(self.size) as i:
             value = self.tolerance.not_below_zero(i, y[i]) if has_roots else y[i]
@@ -168,8 +164,8 @@ class TableField(Field):
             terms[term] = point(law)
         table = code.table([(term, *pair) for pair, term in self._products.items()], INT)
         with code.range(3 * len(self._products), 0, 3) as start:
-            term, a, b = ((table + start)[k] for k in range(3))
-            terms[term] = terms[a] * terms[b]
+            product, a, b = ((table + start)[k] for k in range(3))
+            terms[product] = terms[a] * terms[b]
 
     def _point(self, time: Value, exprs: list[Expr]) -> Point:
         return with_looped_sums(Point(self.run, time, self._terms.__getitem__), exprs)
