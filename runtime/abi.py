@@ -137,6 +137,8 @@ class ScoringCall(Call):
         # Which list of each condition's results goes to `samples`, or -1. It is [rows][points], or
         # from forward sensitivities their derivatives, [rows][points][free].
         ("export", ctypes.c_int64),
+        # The runs' numbers, in the order in which the lanes take them.
+        ("order", ctypes.c_void_p),
     )
 
 
