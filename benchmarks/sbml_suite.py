@@ -1,6 +1,7 @@
 """Runs the SBML Test Suite's semantic cases, and BioModels files against libRoadRunner.
 
-    python benchmarks/sbml_suite.py                       # everything
+    python benchmarks/sbml_suite.py                       # every tenth model
+    python benchmarks/sbml_suite.py --every 1             # everything, in some minutes
     python benchmarks/sbml_suite.py --tag EventPriority   # cases with a tag
     python benchmarks/sbml_suite.py 00026 BIOMD0000000012 # by name, or the start of one
     python benchmarks/sbml_suite.py --through rxn         # after conversion to .rxn; or sbml
@@ -143,7 +144,7 @@ def main():
     )
     parser.add_argument("names", nargs="*", help="cases or BioModels files, or their first letters")
     parser.add_argument("--tag", action="append", help="only cases with one of these tags")
-    parser.add_argument("--every", type=int, default=1, help="only every n-th model")
+    parser.add_argument("--every", type=int, help="only every n-th model")
     parser.add_argument("--through", choices=["rxn", "sbml"], help="convert each model first")
     parser.add_argument("--rtol", type=float, help="instead of the default")
     parser.add_argument("--data", type=Path, default=DATA, help="holds sbml-semantic, biomodels")
@@ -166,10 +167,10 @@ def main():
     chosen = {title: sorted(filter(is_chosen, found)) for title, found in sets.items()}
     if not any(chosen.values()):
         parser.error(f"no model in {arguments.data} is selected")
-    wrong = 0
+    wrong, every = 0, arguments.every or (1 if arguments.names or arguments.tag else 10)
     for title, sources in chosen.items():
         tally = Counter()
-        for source in sources[:: arguments.every]:
+        for source in sources[::every]:
             try:
                 verdict, reason = judge(source, arguments.through, **options)
             except Exception as crash:

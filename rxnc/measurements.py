@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -52,7 +53,11 @@ def read_sheets(
     problem = Problem(
         tuple(reader.conditions), tuple(reader.series), correlations=tuple(reader.correlations)
     )
-    return problem, {name: list(labels) for name, labels in reader.labels.items()}, reader.notes
+    return (
+        problem,
+        {name: list(labels.values()) for name, labels in reader.labels.items()},
+        reader.notes,
+    )
 
 
 def _columns_in(exprs: Iterable[Expr]) -> list[str]:
@@ -69,7 +74,7 @@ class _Reader:
         self.conditions: list[Condition] = []
         self.series: list[Series] = []
         self.correlations = list[Covariance | Autoregression]()
-        self.labels: dict[str, dict[str, None]] = {}
+        self.labels: dict[str, dict[str, str]] = {}
         self.notes: list[str] = []
         self._count = 0
         self._lines = sharing_options(list(model.observations.values()))
@@ -149,9 +154,15 @@ class _Reader:
     def _copies(self, table: Table, name: str, rows: Rows) -> list[Expr]:
         """The copy of a `per` parameter in each row."""
         column = self._per[name]
-        labels = table.words(column)
+        labels = [unicodedata.normalize("NFC", label) for label in table.words(column)]
         _check(table, rows, np.array(labels) == "", f"`{column}` is missing")
-        self.labels.setdefault(name, {}).update(dict.fromkeys(labels[row] for row in rows))
+        known = self.labels.setdefault(name, {})
+        for row in rows.tolist():
+            if (first := known.setdefault(labels[row].casefold(), labels[row])) != labels[row]:
+                message = (
+                    f"`{labels[row]}` in column `{column}` differs from `{first}` only in case"
+                )
+                raise table.fault(row, message, "write one label alike everywhere")
         return [symbol(copy_name(name, label)) for label in labels]
 
     def _parts(

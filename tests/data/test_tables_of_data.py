@@ -106,6 +106,8 @@ def test_copies_of_parameters_in_observations_and_in_the_dynamics():
         },
         rel=1e-3,
     )
+    with pytest.raises(rxnc.RxnError, match="`A` in column `gel` differs from `a` only in case"):
+        rxnc.compile(text).evaluate(data=frame.assign(gel=[*"abA"]))
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,10 @@ def _with_parameters(model: Model, table: Mapping[str, Row], aliases: Mapping[st
             states[target] = replace(states[target], initial=symbol(name))
         elif lets.pop(target, None) or target in others:
             others[target] = Parameter(symbol(name))
+    if count := sum(bool(p.prior and p.prior.bounds) for p in listed.values()):
+        notes.append(
+            f"`nllh` and `fit` leave out the {count} priors that are not flat; `infer` uses them"
+        )
     parameters = listed | {name: p for name, p in others.items() if name not in listed}
     return replace(model, parameters=parameters, states=states, lets=lets, notes=tuple(notes))
 

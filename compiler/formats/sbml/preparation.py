@@ -33,6 +33,7 @@ def omissions(model: Model) -> list[str]:
     left_out = {
         "properties": [name for name, d in model.definitions.items() if d.is_property],
         "priors": [name for name, p in model.parameters.items() if p.prior],
+        "observations or data": [*model.observations, *model.datasets],
     }
     notes = [
         f"SBML has no {what}, so these are left out: {', '.join(names)}"
