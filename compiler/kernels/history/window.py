@@ -94,5 +94,5 @@ class Window:
         with_edges = replace(
             segment, coefficients=lambda i: edges[i] if i in edges else segment.coefficients(i)
         )
-        is_past = [make("ge", past_time(self.lag), state(index)) for index in edges]
+        is_past = [make("ge", past_time(self.lag), state(index)) for index in (free, free + 1)]
         return replace(segment, end=minimum(first_change(with_edges, is_past).time, segment.end))
