@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rxnc import options, questions
+from rxnc import options, questions, rarity
 from rxnc.answers import Answer, Findings
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.distributions import Distribution
@@ -29,6 +29,7 @@ from rxnc.variants import Query
 _RISK = number("a number above 0 and at most 0.5", lambda x: 0 < x <= 0.5)
 _FACTOR = number("a number above 1", lambda x: 1 < x < 1e300)
 _DEFAULT_RISK, _DEFAULT_FACTOR, _DEFAULT_INDIFFERENCE = 0.01, 100.0, 0.01
+_DEFAULT_MAX_RUNS = 10**6
 _OF_SOME_METHODS = ("alpha", "beta", "gamma", "indifference", "bayes_factor", "prior")
 _COMPARE: dict[str, Callable[[Any, Any], Any]] = {
     "lt": np.less,
@@ -110,7 +111,9 @@ class Options(options.Options):
     )
     bayes_factor: float | None = option(None, _FACTOR, "For `bayes`: the factor to reach; 100.")
     prior: Distribution | None = option(None, questions.BETA, "For `bayes`; by default uniform.")
-    max_runs: int = option(10**6, whole(1), "Runs after which the verdict is undecided.")
+    max_runs: int | None = option(
+        None, whole(1), "Runs after which the verdict is undecided; 1e6, or 1e7 for a rare event."
+    )
 
     @property
     def risks(self) -> tuple[float, float]:
@@ -180,9 +183,10 @@ def run(plan: Plan[Options], control: Control) -> Answer:
     }
     if "indifference" in method.options:
         terms["indifference"] = indifference
-    return questions.answer_each_row(
+    answer = questions.answer_each_row(
         plan, control, chosen.method, terms, lambda runs, row: _ask(plan, runs, thresholds[row])
     )
+    return rarity.labelled(answer)
 
 
 def _ask(plan: Plan[Options], runs: Runs, threshold: float) -> Row:
@@ -190,8 +194,22 @@ def _ask(plan: Plan[Options], runs: Runs, threshold: float) -> Row:
     wants_above = op in ("gt", "ge")
     alpha, beta = chosen.risks
     wrong_above, wrong_below = (beta, alpha) if wants_above else (alpha, beta)
-    question = Question(threshold, wrong_above, wrong_below, chosen.max_runs)
-    method, verdicts = METHODS[chosen.method], Verdicts(runs)
+    question = Question(threshold, wrong_above, wrong_below, chosen.max_runs or _DEFAULT_MAX_RUNS)
+    verdicts = Verdicts(runs)
+    if chosen.method != "anytime" or not rarity.is_extreme(question):
+        return _by_plain_runs(plan, verdicts, question)
+    plain = _by_plain_runs(plan, verdicts, question._replace(max_runs=rarity.FIRST_RUNS))
+    if plain.findings["verdict"] is not None or plain.stopped or verdicts.tally.unfinished:
+        return plain
+    return rarity.check(
+        plan, verdicts, question, wants_above, lambda: _by_plain_runs(plan, verdicts, question)
+    )
+
+
+def _by_plain_runs(plan: Plan[Options], verdicts: Verdicts, question: Question) -> Row:
+    chosen, op, runs = plan.options, _bound(plan).op, verdicts.runs
+    threshold, wrong_above, wrong_below, _ = question
+    method, wants_above = METHODS[chosen.method], op in ("gt", "ge")
     at_edge = threshold in (0, 1)
     if at_edge and chosen.method != "sprt":
         # One run can refute that p is 0 or 1, and none of these tests can confirm it.

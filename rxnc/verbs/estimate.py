@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rxnc import expectations, options, questions
+from rxnc import expectations, options, questions, rarity
 from rxnc.answers import Answer
 from rxnc.compiler.ir.distributions import Distribution
 from rxnc.options import FRACTION, POSITIVE, one_of, option, whole
@@ -22,7 +22,6 @@ from rxnc.variants import Query
 _DEFAULT_ERROR = 0.01
 # Finer than this would take more runs than can be counted exactly in a float.
 _FINEST_ERROR = 1e-7
-_RELATIVE_MAX_RUNS = 10**7
 _SIZES = ("error", "relative_error", "runs")
 _OF_SOME_METHODS = (*_SIZES, "max_runs", "prior")
 
@@ -32,7 +31,7 @@ def _exact(plan: Plan[Options], runs: Runs) -> Estimate:
     if chosen.runs:
         return estimators.fixed(verdicts, chosen.runs, chosen.alpha)
     if chosen.relative_error:
-        most = chosen.max_runs or _RELATIVE_MAX_RUNS
+        most = chosen.max_runs or rarity.MAX_RUNS
         return estimators.relative(verdicts, chosen.relative_error, chosen.alpha, most)
     return estimators.staged(verdicts, chosen.error or _DEFAULT_ERROR, chosen.alpha)
 
@@ -51,7 +50,8 @@ def _bayes(plan: Plan[Options], runs: Runs) -> Estimate:
 
 
 class Method(NamedTuple):
-    estimate: Callable[[Plan[Options], Runs], Estimate]
+    estimate: Callable[[Plan[Options], Runs], Estimate] | None
+    """None for the methods for rare events."""
     options: tuple[str, ...]
 
 
@@ -59,12 +59,18 @@ METHODS = {
     "exact": Method(_exact, (*_SIZES, "max_runs")),
     "chernoff": Method(_chernoff, ("error", "runs")),
     "bayes": Method(_bayes, ("error", "runs", "prior")),
+    "importance": Method(None, ("relative_error", "max_runs")),
+    "splitting": Method(None, ("relative_error", "max_runs")),
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(options.Options):
-    method: str | None = option(None, one_of(*METHODS), "For `P`; by default `exact`.")
+    method: str | None = option(
+        None,
+        one_of(*METHODS),
+        "For `P`; by default `exact`, unless `relative_error` finds it rare.",
+    )
     error: float | None = option(None, POSITIVE, "The interval's half-width; for `P`, 0.01.")
     relative_error: float | None = option(None, FRACTION, "For `P`: as a share of the estimate.")
     runs: int | None = option(None, whole(1), "A fixed number of runs; for `E`, 10000.")
@@ -96,7 +102,8 @@ def queries(plan: Plan[Options]) -> list[Query]:
         used = "error", "runs", "max_runs"
         questions.refuse_unused(plan, ("method", *_OF_SOME_METHODS), used, "`estimate E`")
         query, open_ended = expectations.query(plan), "error"
-    if plan.options.max_runs and open_ended not in sizes:
+    is_rare = METHODS[plan.options.method or "exact"].estimate is None
+    if plan.options.max_runs and open_ended not in sizes and not is_rare:
         message = f"here `max_runs` goes only with `{open_ended}`"
         raise option_error(plan, "max_runs", message, "`runs` fixes the number of runs")
     return [query]
@@ -113,6 +120,7 @@ def _check_method(plan: Plan[Options]) -> None:
         message = "`error` is half the width of the interval, so for `P` it must be below 0.5"
         raise option_error(plan, "error", message)
     questions.prior_of(plan)
+    rarity.check_method(plan)
 
 
 def run(plan: Plan[Options], control: Control) -> Answer:
@@ -125,17 +133,14 @@ def run(plan: Plan[Options], control: Control) -> Answer:
         )
 
     def ask(runs: Runs, row: int) -> Row:
-        found = METHODS[method].estimate(plan, runs)
-        findings = {
-            "estimate": found.estimate,
-            "interval": found.interval,
-            "guarantee": found.guarantee,
-        }
-        return Row(findings | questions.counted(found.tally), found.stopped, found.note)
+        estimate = METHODS[method].estimate
+        if estimate is None or (plan.options.relative_error and not plan.options.method):
+            return rarity.estimate(plan, Verdicts(runs), plan.options.method)
+        return rarity.row_of(estimate(plan, runs))
 
     conditions = None
     if method == "bayes":
         prior = questions.describe_prior(questions.prior_of(plan))
         conditions = f"a credible interval under {prior}; at a given p it may miss more often"
     terms = {"confidence": plan.options.confidence, "conditions": conditions}
-    return questions.answer_each_row(plan, control, method, terms, ask)
+    return rarity.labelled(questions.answer_each_row(plan, control, method, terms, ask))

@@ -1,0 +1,96 @@
+"""The kernels of importance sampling and of splitting.
+
+A request's values are formulas: the one that runs are led to, then any other routes to the event.
+A run's first result is its share in the event: 0 unless the first formula holds, and else one over
+the number that do (Karp and Luby, 1983). The rest are its method's.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+from rxnc.compiler.codegen.code import Code
+from rxnc.compiler.codegen.lanes import Value, select
+from rxnc.compiler.codegen.target import Target
+from rxnc.compiler.ir import goals
+from rxnc.compiler.ir.expr import make
+from rxnc.compiler.kernels import roster
+from rxnc.compiler.kernels.contracts import Choice
+from rxnc.compiler.kernels.driver import Driver, choose_engine, new_code
+from rxnc.compiler.kernels.rare.branching import BranchedRun, Branching
+from rxnc.compiler.kernels.rare.steering import SteeredRun, steered
+from rxnc.compiler.kernels.request import Request
+from rxnc.runtime.abi import Manifest
+
+
+def write(request: Request, target: Target) -> tuple[Code, Manifest]:
+    request = replace(request, is_filtered=len(request.values) > 1)
+    driver: Driver
+    if request.choice("rare") == "importance":
+        request = _relaxed(request)
+        choice = choose_engine(request, target)
+        code = new_code(request, choice, target)
+        steered_run = SteeredRun(code, request, request.system)
+        driver = _Importance(steered_run, Choice(partial(steered, choice.engine), choice.lanes))
+    else:
+        choice = choose_engine(request, target)
+        code = new_code(request, choice, target)
+        run = BranchedRun(code, choice.request or request, choice.system or request.system)
+        driver = _Splitting(run, choice)
+    driver.write()
+    return code, driver.manifest()
+
+
+def _relaxed(request: Request) -> Request:
+    """With two more inputs, which `goals.relaxed` explains."""
+    formula, *others = request.values
+    slack, respite = (make("input", value=request.inputs + i) for i in range(2))
+    shape = (("shape", "unrolled"),) if request.system.engine == "ssa" else ()
+    return replace(
+        request,
+        inputs=request.inputs + 2,
+        values=(goals.relaxed(formula, slack, respite), *others),
+        choices=request.choices + shape,
+    )
+
+
+class _Leading(Driver):
+    def _results(self, share: Value) -> list[Value]:
+        raise NotImplementedError
+
+    def _retire(self, over_limit: Value) -> None:
+        holds, *others = self.query.values()
+        results = self._results(select(holds > 0.0, 1.0 / sum(others, holds), 0.0))
+        self._width = len(results)
+        roster.retire(self.run, over_limit, results)
+
+    def manifest(self) -> Manifest:
+        return replace(super().manifest(), values=self._width)
+
+
+class _Importance(_Leading):
+    run: SteeredRun
+
+    def _results(self, share: Value) -> list[Value]:
+        return [share, *self.run.steering.results()]
+
+    def manifest(self) -> Manifest:
+        return replace(super().manifest(), recorded=2 * self.run.steering.controls)
+
+
+class _Splitting(_Leading):
+    def __init__(self, run: BranchedRun, choice: Choice) -> None:
+        super().__init__(run, choice)
+        self._branching = Branching(run)
+
+    def _start(self, lanes: Value) -> None:
+        super()._start(lanes)
+        self._branching.start(lanes)
+
+    def _step(self, lanes: Value) -> None:
+        self._branching.follow(lanes)
+        super()._step(lanes)
+
+    def _results(self, share: Value) -> list[Value]:
+        return [share, self._branching.highest]

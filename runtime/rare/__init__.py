@@ -1,0 +1,1 @@
+"""Probabilities too small for plain runs: importance sampling and multilevel splitting."""

@@ -1,0 +1,162 @@
+"""The cross-entropy method: a proposal is fitted to ever harder versions of the event."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rxnc.runtime.kernel import Reals, Task
+from rxnc.runtime.rare import smoothing
+from rxnc.runtime.rare.proposals import BINS, EXACT, Easing, Proposal, Sample, Steered, regridded
+from rxnc.runtime.rare.trials import DeclinedError, effective_size
+
+_PROBE, _BISECTIONS, _HIT_SHARE = 192, 6, 0.06
+"""A level is the hardest that this share of a probe's runs reach."""
+_HITS, _FEWEST_HITS, _MOST_RUNS = 300, 8, 2**14
+_LEAST_ESS = 30
+_MOST_LEVELS, _MOST_RESCUES = 120, 12
+_POLISH_HITS = (600, 1200, 2400, 4800, 9600)
+_GOOD_VARIANCE = 8.0
+"""Of one run's weight, over the square of the probability."""
+_STALLED = "stalled on the way to the event, which may be impossible"
+
+
+class Learnt(NamedTuple):
+    proposal: Proposal
+    easing: Easing
+    """Of the event that it is for."""
+
+
+class Learner:
+    def __init__(self, steered: Steered) -> None:
+        self._steered = steered
+        self._proposal = Proposal.plain(steered.controls)
+        self._effort = np.zeros(BINS**2)
+        self._strengths = [smoothing.FIRST_STRENGTHS] * steered.controls
+
+    def learn(self, floor: float) -> Learnt:
+        """It stops at an easier event if that is already less likely than `floor`."""
+        try:
+            easing = self._descend((1.0, 0.0), floor)
+        except DeclinedError:
+            if self._steered.ledger.control.stop_reason:
+                raise
+            # Slack does not help where one step decides all, as in "never dies out". Time may.
+            self._proposal, self._effort = Proposal.plain(self._steered.controls), 0 * self._effort
+            easing = self._descend((0.0, 1.0), floor)
+        for hits in _POLISH_HITS:
+            probe = self._steered.sample(self._steered.task(self._proposal), easing, 4 * _PROBE)
+            _, variance = self._improve(easing, probe, hits)
+            if variance < _GOOD_VARIANCE * hits / _POLISH_HITS[0]:
+                break
+        return Learnt(self._proposal, easing)
+
+    def _descend(self, way: Easing, floor: float) -> Easing:
+        """Levels are multiples of `way`."""
+        level, rescues = self._first_level(way), 0
+        for _ in range(_MOST_LEVELS):
+            lower, probe = self._next_level(way, level)
+            if probe is None:
+                rescues += 1
+                if rescues > _MOST_RESCUES or not self._wake_channels(_times(way, lower)):
+                    raise DeclinedError(_STALLED)
+                continue
+            level = lower
+            log_chance, _ = self._improve(_times(way, level), probe, _HITS)
+            if level == 0 or log_chance < math.log(floor):
+                return _times(way, level)
+        raise DeclinedError(_STALLED)
+
+    def _first_level(self, way: Easing) -> float:
+        task = self._steered.task(self._proposal)
+        for level in [1.0] if way[1] else 16.0 ** np.arange(16):
+            if _hit_share(self._steered.sample(task, _times(way, level), _PROBE)) >= _HIT_SHARE:
+                return float(level)
+        raise DeclinedError(_STALLED)
+
+    def _next_level(self, way: Easing, last: float) -> tuple[float, Sample | None]:
+        """With runs that reach it, or else the nearest level that is out of reach."""
+        task = self._steered.task(self._proposal)
+
+        def probe(level: float, count: int = _PROBE) -> Sample:
+            return self._steered.sample(task, _times(way, level), count)
+
+        if _hit_share(reached := probe(0.0)) >= _HIT_SHARE:
+            return 0.0, reached
+        hard, easy, reached = 0.0, last, probe(last)
+        for step in range(6 * _BISECTIONS):
+            # The first level may be far too easy for the model's units.
+            if step >= _BISECTIONS and hard:
+                break
+            middle = (hard + easy) / 2
+            if _hit_share(sample := probe(middle)) >= _HIT_SHARE:
+                easy, reached = middle, sample
+            else:
+                hard = middle
+        if 0 < _hit_share(reached) < 5 * _HIT_SHARE:
+            return easy, reached
+        # The next molecule is a large step, and the levels short of it teach nothing.
+        for count in (_MOST_RUNS // 16, _MOST_RUNS):
+            if np.count_nonzero((sample := probe(hard, count)).share) >= _FEWEST_HITS:
+                return hard, sample
+        is_progress = easy < 0.9 * last and 0 < _hit_share(reached) < 0.9
+        return (easy, reached) if is_progress else (hard, None)
+
+    def _wake_channels(self, easing: Easing) -> bool:
+        """Speeds up the channels that could fire but seldom do. Gives whether there were any."""
+        steered, (grid, controls) = self._steered, self._proposal
+        if not steered.counts_firings:
+            return False
+        task, numbers = steered.task(self._proposal), np.arange(_PROBE)
+        _, exposures = steered.tally(task, easing, numbers, np.full(_PROBE, 1 / _PROBE))
+        firings = (exposures * np.exp(controls)).sum(axis=0)
+        is_idle = (firings > 0) & (firings < 2)
+        boosts = np.log(4 / np.where(is_idle, firings, 4))
+        self._proposal = Proposal(grid, controls + boosts)
+        return bool(is_idle.any())
+
+    def _improve(self, easing: Easing, probe: Sample, wanted: int) -> tuple[float, float]:
+        """Gives the log of the event's probability, and the old proposal's relative variance."""
+        if not probe.share.any():
+            raise DeclinedError(_STALLED)
+        hits = Sample(*(column[probe.share > 0] for column in probe))
+        grid = regridded(self._proposal.grid, self._effort, hits)
+        task = self._steered.task(self._proposal, grid)
+        count = min(math.ceil(wanted / _hit_share(probe)), 4 * _MOST_RUNS)
+        sample = self._steered.sample(task, easing, count)
+        numbers = np.flatnonzero(sample.share)
+        if not numbers.size:
+            raise DeclinedError(_STALLED)
+        logs = sample.log_weight[numbers]
+        weights = np.exp(logs - logs.max())
+        log_chance = logs.max() + math.log(weights.sum() / count)
+        variance = count / effective_size(weights)
+        # A fit to a few heavy runs would not recover, so such weights are flattened first.
+        while effective_size(weights) < min(_LEAST_ESS, len(weights) / 2):
+            logs = logs * 0.8
+            weights = np.exp(logs - logs.max())
+        weights *= effective_size(weights) / weights.sum()
+        matter = weights > 0.01 * weights.mean()
+        self._fit(task, easing, grid, numbers[matter], weights[matter])
+        return log_chance, variance
+
+    def _fit(self, task: Task, easing: Easing, grid: Reals, numbers: Reals, weights: Reals) -> None:
+        done, due = self._steered.tally(task, easing, numbers, weights)
+        counts_firings = self._steered.counts_firings
+        fit = smoothing.fit_multiplier if counts_firings else smoothing.fit_drift
+        fits = [fit(*parts) for parts in zip(done.T, due.T, self._strengths, strict=True)]
+        controls = np.column_stack([control for control, _ in fits])
+        self._strengths = [strengths for _, strengths in fits]
+        # Each cell's part in the divergence of the proposal from the model.
+        rates = np.exp(controls) * (controls - 1) + 1 if counts_firings else controls**2 / 2
+        self._proposal, self._effort = Proposal(grid, controls), (rates * due).sum(axis=1)
+
+
+def _times(way: Easing, level: float) -> Easing:
+    return (way[0] * level, way[1] * level) if level else EXACT
+
+
+def _hit_share(sample: Sample) -> float:
+    return np.count_nonzero(sample.share) / len(sample.share)

@@ -1,0 +1,108 @@
+"""The law from which importance sampling draws its runs. See `compiler.kernels.rare.steering`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rxnc.runtime.kernel import Kernel, Reals, Task
+from rxnc.runtime.rare.trials import Ledger
+
+BINS = 20
+"""Along each axis of the grid."""
+Easing = tuple[float, float]
+"""How much easier the event is made: by slack in its comparisons, and by a share of its time."""
+EXACT = (0.0, 0.0)
+_TALLY_WORDS = 2**19
+_EVEN_SHARE = 0.5
+"""Of a grid's edges. The rest go where the steering is strong."""
+
+
+class Proposal(NamedTuple):
+    grid: Reals
+    """[time or coordinate][edge], outer edges included, although the outer cells have no end."""
+    controls: Reals
+    """[cell][channel or noise]"""
+
+    @staticmethod
+    def plain(controls: int) -> Proposal:
+        grid = np.full((2, BINS + 1), np.inf)
+        return Proposal(grid, np.zeros((BINS**2, controls)))
+
+
+class Sample(NamedTuple):
+    """An entry for each run."""
+
+    share: Reals
+    log_weight: Reals
+    least: Reals
+    most: Reals
+    horizon: Reals
+
+
+class Steered:
+    """Runs of the steered kernel."""
+
+    def __init__(self, kernel: Kernel, task: Task, ledger: Ledger) -> None:
+        self._kernel, self._task, self.ledger = kernel, task, ledger
+        self.controls = kernel.manifest.recorded // 2
+        self.counts_firings = kernel.manifest.engine == "ssa"
+
+    def task(self, proposal: Proposal, tally_grid: Reals | None = None) -> Task:
+        """On a fresh stream. Its runs can be replayed for a tally on the given grid."""
+        edges = np.array([proposal.grid, proposal.grid if tally_grid is None else tally_grid])
+        edges[..., -1] = np.inf
+        controls = proposal.controls
+        table = np.hstack([controls, np.exp(controls) if self.counts_firings else controls])
+        trace = np.concatenate([edges[..., 1:].ravel(), table.ravel()])
+        return replace(self.ledger.fresh(self._task), trace=trace[np.newaxis], times=np.zeros(1))
+
+    def sample(self, task: Task, easing: Easing, count: int, first: int = 0) -> Sample:
+        return Sample(*self.ledger.take(self._kernel, _eased(task, easing), count, first).values.T)
+
+    def tally(
+        self, task: Task, easing: Easing, numbers: NDArray[np.intp], weights: Reals
+    ) -> tuple[Reals, Reals]:
+        """What those runs did, and what they were due to do, as [cell][control] weighted sums."""
+        assert task.trace is not None
+        trace = np.append(task.trace, numbers)[np.newaxis]
+        task = replace(_eased(task, easing), trace=trace, times=np.zeros(BINS**2))
+        sums = np.zeros((BINS**2, 2 * self.controls))
+        block = max(_TALLY_WORDS // sums.size, 32)
+        for first in range(0, len(numbers), block):
+            part = weights[first : first + block]
+            samples = self.ledger.take(self._kernel, task, len(part), first).samples
+            sums += np.einsum("r,rcj->cj", part, samples)
+        return sums[:, : self.controls], sums[:, self.controls :]
+
+
+def _eased(task: Task, easing: Easing) -> Task:
+    return replace(task, inputs=np.hstack([task.inputs, np.tile(easing, (len(task.inputs), 1))]))
+
+
+def regridded(old: Reals, effort: Reals, hits: Sample) -> Reals:
+    """A grid over where these runs went, finer where the old one's cells took more effort."""
+    seen = np.isfinite(hits.least) & np.isfinite(hits.most)
+    least, most = (
+        (np.quantile(hits.least[seen], 0.1), np.quantile(hits.most[seen], 0.9))
+        if seen.any()
+        else (0.0, 0.0)
+    )
+    # Counts then lie inside cells, and the next level has a cell of its own.
+    room = (most - least) / BINS + 1e-9 * abs(most) or 1.0
+    spans = (0.0, hits.horizon.max()), (least - room, most + room)
+    efforts = effort.reshape(BINS, BINS)
+    grid = np.empty_like(old)
+    for axis, (start, end) in enumerate(spans):
+        places = np.unique(np.clip([start, *old[axis], end], start, end))
+        passed = (
+            np.linspace(0, 1, len(places)) if start == end else (places - start) / (end - start)
+        )
+        if efforts.any():
+            spent = np.interp(places, old[axis], np.append(0, efforts.sum(1 - axis).cumsum()))
+            passed = _EVEN_SHARE * passed + (1 - _EVEN_SHARE) * spent / efforts.sum()
+        grid[axis] = np.interp(np.linspace(passed[0], passed[-1], BINS + 1), passed, places)
+    return grid

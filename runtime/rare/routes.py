@@ -1,0 +1,121 @@
+"""The probability of a rare event: a sum over the routes to it, each by the method that suits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from rxnc.runtime.rare.splitting import Splitting
+from rxnc.runtime.rare.trials import DeclinedError, Found, Ledger, Sampler
+from rxnc.runtime.smc.intervals import Interval, special
+
+LEAST_PROBABILITY = 1e-100
+_ALPHA_SPENT = 0.5
+"""The rest is kept for the normal approximation, which flatters skewed samples."""
+_ROUGH_SPREAD, _NEGLIGIBLE, _FREEDOM = 0.25, 1e-3, 31
+
+
+class Route(NamedTuple):
+    importance: Callable[[float], Sampler] | None
+    """Takes the probability below which a bound will do. None if the engine has no weights."""
+    splitting: Callable[[], Splitting]
+
+
+class Result(NamedTuple):
+    estimate: float
+    interval: Interval
+    ess: float
+    is_bound: bool
+    """Whether all that is known is that the probability is below the interval's upper end."""
+
+
+def _quantile(alpha: float, freedom: float) -> float:
+    return -float(special().stdtrit(freedom, alpha * _ALPHA_SPENT / 2))
+
+
+class _Way:
+    """One route. Importance sampling is the quicker, but can miss a mechanism without any sign of
+    it in the weights, so a little splitting must not find the event much more likely."""
+
+    def __init__(self, route: Route, method: str | None, floor: float, ledger: Ledger) -> None:
+        self._route, self._method, self._floor, self._ledger = route, method, floor, ledger
+        self._splitting: Splitting | None = None
+        self.sampler: Sampler | None = None
+        self._refusals: list[str] = []
+
+    def refine(self, spread: float) -> Found:
+        if self._route.importance and self._method != "splitting" and not self._refusals:
+            try:
+                is_new = self.sampler is None
+                self.sampler = self.sampler or self._route.importance(self._floor)
+                found = self.sampler.refine(spread)
+                if is_new:
+                    self._confirm(found)
+                return found
+            except DeclinedError as refusal:
+                self._refusals.append(f"importance sampling {refusal}")
+                if self._method or self._ledger.control.stop_reason:
+                    raise DeclinedError(self._refusals[0]) from None
+        try:
+            self.sampler = self._splitting = self._splitting or self._route.splitting()
+            return self.sampler.refine(spread)
+        except DeclinedError as refusal:
+            raise DeclinedError(", and ".join([*self._refusals, f"splitting {refusal}"])) from None
+
+    def _confirm(self, found: Found) -> None:
+        if found.is_bound:
+            return
+        try:
+            self._splitting = self._route.splitting()
+        except DeclinedError:
+            return
+        if self._splitting.exceeds(found.estimate * (1 + 3 * found.spread)):
+            raise DeclinedError("missed paths to the event that splitting found")
+
+
+class Routes:
+    def __init__(
+        self, routes: Sequence[Route], method: str | None, ledger: Ledger, floor: float = 0.0
+    ) -> None:
+        self._routes, self._method, self.ledger = routes, method, ledger
+        self._floor = max(floor / len(routes), LEAST_PROBABILITY)
+        self._ways: list[_Way] = []
+
+    @property
+    def method(self) -> str:
+        names = {way.sampler.name for way in self._ways if way.sampler}
+        return "splitting" if "splitting" in names else "importance"
+
+    def refine(self, relative_error: float, alpha: float) -> Result:
+        """Both ends of the interval are within a factor `1 + relative_error` of the estimate."""
+        spread = math.log1p(relative_error) / _quantile(alpha, _FREEDOM)
+        if len(self._routes) == 1:
+            self._ways = self._ways or [
+                _Way(self._routes[0], self._method, self._floor, self.ledger)
+            ]
+            return _summed([self._ways[0].refine(spread)], alpha)
+        total = 0.0
+        for route in self._routes[len(self._ways) :]:
+            floor = max(total * _NEGLIGIBLE, self._floor)
+            self._ways.append(_Way(route, self._method, floor, self.ledger))
+            total += self._ways[-1].refine(_ROUGH_SPREAD).estimate
+        rough = [way.refine(_ROUGH_SPREAD).estimate for way in self._ways]
+        # Variances in proportion to the routes' shares add up to the one that is wanted.
+        spreads = [min(0.9 * spread * math.sqrt(sum(rough) / x), _ROUGH_SPREAD) for x in rough]
+        return _summed(list(map(_Way.refine, self._ways, spreads)), alpha)
+
+
+def _summed(parts: Sequence[Found], alpha: float) -> Result:
+    def ends(found: Sequence[Found]) -> tuple[float, float, float]:
+        total = sum(x.estimate for x in found)
+        if not total:
+            return 0.0, 0.0, 0.0
+        spread = math.hypot(*(x.spread * x.estimate / total for x in found))
+        factor = math.exp(spread * _quantile(alpha, min(x.freedom for x in found)))
+        return total / factor, total, min(total * factor, 1.0)
+
+    lower, estimate, _ = ends([x for x in parts if not x.is_bound])
+    _, total, upper = ends(parts)
+    ess = 1 / sum((x.estimate / total) ** 2 / x.ess for x in parts)
+    return Result(estimate, (lower, upper), ess, not estimate)

@@ -1,0 +1,221 @@
+"""Rare events for `estimate` and `check`: the kernels of each route, and what is reported."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from rxnc.answers import Answer, Findings
+from rxnc.compiler.ir import goals
+from rxnc.compiler.ir.expr import Expr, find, make
+from rxnc.compiler.ir.likelihood_ratios import has_likelihood_ratios
+from rxnc.planning import Plan
+from rxnc.questions import Row, counted, option_error
+from rxnc.runtime.abi import RxnError
+from rxnc.runtime.kernel import Kernel, Reals, Task
+from rxnc.runtime.rare.forecasts import FORMS, forecast
+from rxnc.runtime.rare.importance import Importance
+from rxnc.runtime.rare.proposals import BINS
+from rxnc.runtime.rare.routes import Result, Route, Routes
+from rxnc.runtime.rare.splitting import FORMULA_SCORE, MOST_LEVELS, Splitting
+from rxnc.runtime.rare.trials import DeclinedError, Ledger
+from rxnc.runtime.runs import Runs
+from rxnc.runtime.smc import estimators
+from rxnc.runtime.smc.decisions import Question
+from rxnc.runtime.smc.estimators import Estimate
+from rxnc.runtime.smc.verdicts import Tally, Verdicts
+
+MAX_RUNS = 10**7
+FIRST_RUNS, _RARE = 20_000, 2.5e-4
+"""The plain runs that show whether an event is rare, and the share of them below which it is."""
+_RELATIVE_ERROR = 0.1
+_LOOKS, _FAR_BELOW, _LEAST_EXPECTED = (1.0, 0.2, 0.05), 1e-4, 50
+_CONDITIONS = "the interval rests on a normal approximation, and on having found every likely route"
+_MOST_STEERED, _MOST_ROUTES, _MOST_SIGNS = 64, 8, 8
+
+
+def can_be_steered(plan: Plan[Any]) -> bool:
+    system = plan.variant.system
+    noises = len(system.channels) + len(find("noise", *system.expressions()))
+    has_weights = system.engine in ("sde", "cle") or has_likelihood_ratios(system)
+    return has_weights and 0 < noises <= _MOST_STEERED
+
+
+def check_method(plan: Plan[Any]) -> None:
+    if plan.options.method == "importance" and not can_be_steered(plan):
+        message = (
+            "`importance` needs `sde`, `cle`, or `ssa` with rates that do not vary in time, "
+            f"and between 1 and {_MOST_STEERED} reactions and noises"
+        )
+        raise option_error(plan, "method", message, "`method = splitting` serves any model")
+
+
+def estimate(plan: Plan[Any], verdicts: Verdicts, method: str | None) -> Row:
+    """By `method`, or if it is None, by plain runs while they suffice and else as suits."""
+    chosen = plan.options
+    error, alpha = chosen.relative_error or _RELATIVE_ERROR, chosen.alpha
+    most = chosen.max_runs or MAX_RUNS
+    if not method and not _is_rare(verdicts, most):
+        return row_of(estimators.relative(verdicts, error, alpha, most))
+    routes = _routes(plan, verdicts, plan.experiment.target, method, most)
+    try:
+        result = routes.refine(error, alpha)
+    except DeclinedError as refusal:
+        if not verdicts.runs.control.stop_reason:
+            # Plain runs may still get there if any was true. If none was, they give a bound.
+            estimators.relative(verdicts, error, alpha, min(most, 10 * FIRST_RUNS))
+            if verdicts.tally.true:
+                estimators.relative(verdicts, error, alpha, most)
+        return _declined(row_of(estimators.so_far(verdicts, alpha)), refusal, routes)
+    note = (
+        "the probability is too small to estimate, so this is a bound" if result.is_bound else None
+    )
+    return Row(_findings(result, verdicts.tally, routes), note=note)
+
+
+def is_extreme(question: Question) -> bool:
+    """Whether the threshold is so near 0 or 1 that plain runs could hardly reach a verdict."""
+    room = min(question.threshold, 1 - question.threshold)
+    is_beyond = room * question.max_runs < _LEAST_EXPECTED
+    return 0 < room < _RARE and is_beyond and question.max_runs > FIRST_RUNS
+
+
+def check(
+    plan: Plan[Any],
+    verdicts: Verdicts,
+    question: Question,
+    wants_above: bool,
+    by_plain_runs: Callable[[], Row],
+) -> Row:
+    """For an extreme threshold. The estimate is refined until its interval leaves the threshold
+    out, at looks that share the risk."""
+    is_mirrored, formula = question.threshold > 0.5, plan.experiment.target
+    threshold = 1 - question.threshold if is_mirrored else question.threshold
+    alpha = min(question.wrong_above, question.wrong_below) / len(_LOOKS)
+    most, floor = plan.options.max_runs or MAX_RUNS, threshold * _FAR_BELOW
+    routes = _routes(
+        plan, verdicts, make("not", formula) if is_mirrored else formula, None, most, floor
+    )
+    result = None
+    for error in _LOOKS:
+        try:
+            result = routes.refine(error, alpha)
+        except DeclinedError as refusal:
+            if result is None:
+                return _declined(by_plain_runs(), refusal, routes)
+            break
+        if not result.interval[0] <= threshold <= result.interval[1]:
+            break
+    assert result is not None
+    lower, upper = result.interval
+    is_above, is_open = (threshold < lower) != is_mirrored, lower <= threshold <= upper
+    if is_mirrored:
+        result = result._replace(estimate=1 - result.estimate, interval=(1 - upper, 1 - lower))
+    verdict = {"verdict": None if is_open else is_above == wants_above}
+    stopped = routes.ledger.control.stop_reason if is_open else None
+    note = "p is too near the threshold to decide" if is_open and not stopped else None
+    return Row(verdict | _findings(result, verdicts.tally, routes), stopped, note)
+
+
+def _declined(plain: Row, reason: DeclinedError, routes: Routes) -> Row:
+    """The answer of the plain runs, with the reason that there is no better one."""
+    stopped = routes.ledger.control.stop_reason
+    note = None if stopped else f"{reason}; the interval is from plain runs alone"
+    return Row(_with_effort(plain.findings, routes.ledger), stopped or plain.stopped, note)
+
+
+def labelled(answer: Answer) -> Answer:
+    """With the methods that its rows turned out to take."""
+    taken = answer.findings.pop("method", None)
+    methods = sorted(set(filter(None, taken if isinstance(taken, list) else [taken])))
+    if methods:
+        answer.method, answer.terms["conditions"] = " and ".join(methods), _CONDITIONS
+    return answer
+
+
+def row_of(found: Estimate) -> Row:
+    findings = {
+        "estimate": found.estimate,
+        "interval": found.interval,
+        "guarantee": found.guarantee,
+    }
+    return Row(findings | counted(found.tally), found.stopped, found.note)
+
+
+def _is_rare(verdicts: Verdicts, most: int) -> bool:
+    """Plain runs are read only until enough are true to say that it is not."""
+    is_common = verdicts.read_until(
+        lambda pessimistic, optimistic: optimistic[0] >= _RARE * FIRST_RUNS, min(FIRST_RUNS, most)
+    )
+    return not (is_common or verdicts.runs.stopped or most <= FIRST_RUNS)
+
+
+def _with_effort(findings: Findings, ledger: Ledger) -> Findings:
+    effort = {"runs": ledger.runs, "events": ledger.events}
+    return findings | {key: findings[key] + x for key, x in effort.items()}
+
+
+def _findings(result: Result, plain: Tally, routes: Routes) -> Findings:
+    row = row_of(Estimate(result.estimate, result.interval, "asymptotic", plain))
+    return _with_effort(row.findings, routes.ledger) | {"ess": result.ess, "method": routes.method}
+
+
+def _routes(
+    plan: Plan[Any],
+    verdicts: Verdicts,
+    formula: Expr,
+    method: str | None,
+    most: int,
+    floor: float = 0.0,
+) -> Routes:
+    """For the row of the batch that the verdicts are of."""
+    plain = verdicts.runs
+    ledger, parts = Ledger(plain.control, most - verdicts.tally.runs), goals.alternatives(formula)
+    parts = parts if len(parts) <= _MOST_ROUTES else [formula]
+    found = []
+    for part in parts:
+        kernels = _Kernels(plan, plain, ledger, (part, *(x for x in parts if x is not part)))
+        found.append(Route(kernels.importance if can_be_steered(plan) else None, kernels.splitting))
+    return Routes(found, method, ledger, floor)
+
+
+class _Kernels:
+    def __init__(
+        self, plan: Plan[Any], plain: Runs, ledger: Ledger, formulas: tuple[Expr, ...]
+    ) -> None:
+        self._plan, self._row, self._ledger = plan, plain.task.stream, ledger
+        self._formulas = formulas
+
+    def _kernel(self, **query: Any) -> tuple[Kernel, Task]:
+        runs = self._plan.runs(self._plan.query(**query), self._ledger.control, rows=self._row)
+        return runs.kernel, runs.task
+
+    def importance(self, floor: float) -> Importance:
+        choices = ("rare", "importance"), ("bins", BINS)
+        kernel, task = self._kernel(values=self._formulas, choices=choices)
+        return Importance(kernel, task, self._ledger, floor)
+
+    def splitting(self) -> Splitting:
+        components = len(self._plan.variant.system.components)
+        components *= components <= _MOST_SIGNS
+        sizes = ("signs", components), ("forms", FORMS), ("levels", MOST_LEVELS)
+        choices = ("rare", "splitting"), *sizes
+        kernel, task = self._kernel(values=self._formulas, choices=choices)
+        table = self._ledger.step(partial(self._forecast, components))
+        return Splitting(kernel, task, self._ledger, [FORMULA_SCORE, table][: 1 + bool(table.size)])
+
+    def _forecast(self, components: int) -> Reals:
+        target = goals.target(self._formulas[0])
+        if target is None:
+            return FORMULA_SCORE
+        try:
+            lo, hi = (float(self._plan.inputs.column(x, None)[self._row]) for x in target[:2])
+            if not math.isfinite(lo + hi):
+                return FORMULA_SCORE
+            kernel, task = self._kernel(recorded=tuple(goals.signs(target, components)))
+            return forecast(kernel, task, self._ledger, (lo, hi), target.is_lasting)
+        except RxnError:
+            # A window may be random, and runs may fail after the formula would have ended them.
+            return FORMULA_SCORE
