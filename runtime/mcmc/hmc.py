@@ -49,6 +49,7 @@ class Hmc(Sampler):
         z, step, count = chains["z"], tuning["step"], len(chains["z"])
         here, recording = probe.smooth(z, Detail.GRADIENT), Recording(probe, z, order)
         accepted, diverged, log_steps = np.zeros(count), np.zeros(count), []
+        excess = probe.excess(z, here.energy)
         while recording.wants_more:
             # Lengths and steps both vary, against resonance and to get through narrow places.
             duration = tuning["reach"] * rng.uniform(0.6, 2.2)
@@ -56,16 +57,21 @@ class Hmc(Sampler):
             steps = step * rng.uniform(0.7, 1.15, (count, 1))
             end, there, error = _leapfrog(probe, tuning["root"], z, here, steps, leaps, rng)
             chance = np.exp(-np.maximum(error, 0))
-            moves = probe.allows(end, rng.random(count) < chance)
-            for old, new in zip((z, *here[:3]), (end, *there[:3]), strict=True):
+            end[error > DIVERGENCE] = z[error > DIVERGENCE]
+            excess_there = probe.excess(end, there.energy)
+            with np.errstate(invalid="ignore"):
+                moves = error + excess_there - excess < rng.standard_exponential(count)
+            moves &= error < DIVERGENCE
+            for old, new in zip((z, excess, *here[:3]), (end, excess_there, *there[:3]), strict=True):
                 old[moves] = new[moves]  # type: ignore[index]
             has_diverged = (error > DIVERGENCE) & (there.nllh < np.inf)
             accepted += chance
             diverged += has_diverged
             recording.add(z, here.energy)
-            if order.is_warming:
+            # A shorter step would not keep a trajectory out of where the model fails.
+            if order.is_warming and (solved := there.nllh < np.inf).any():
                 step *= math.exp(
-                    step_error(chance, has_diverged) / math.sqrt(recording.iterations + 1)
+                    step_error(chance[solved], has_diverged[solved]) / math.sqrt(recording.iterations + 1)
                 )
             log_steps.append(math.log(step))
         return recording.stretch(

@@ -48,6 +48,7 @@ class _Chain:
     root: Reals
     step: float
     rng: np.random.Generator
+    excess: float = 0.0
     initial: float = 0.0
     chances: float = 0.0
     leaps: int = 0
@@ -68,7 +69,7 @@ class _Chain:
         energy, nllh, force = yield z
         momentum = momentum - 0.5 * step * force
         error = energy + 0.5 * float(momentum @ momentum) - self.initial
-        self.leaps += 1
+        self.leaps += nllh < math.inf
         if not error <= DIVERGENCE:
             self.has_diverged = nllh < math.inf
             return None
@@ -96,18 +97,23 @@ class _Chain:
             tree, has_turned = self.join(tree, grown, tree.log_weight), _turns(tree, grown)
             if has_turned:
                 break
-        return (
-            tree.chosen
-            if self.probe.allows(tree.chosen.z[np.newaxis], np.ones(1, bool))[0]
-            else here
-        )
+        # The tree samples the steering density, so this corrects it to the true one.
+        excess = self._excess(tree.chosen)
+        if not excess - self.excess < self.rng.standard_exponential():
+            return here
+        self.excess = excess
+        return tree.chosen
+
+    def _excess(self, point: _Point) -> float:
+        return float(self.probe.excess(point.z[np.newaxis], np.array([point.energy]))[0])
 
     def run(self, z: Reals, order: Order, log: list[Any]) -> Generator[Reals, _Answer, None]:
         here = _Point(z, *(yield z), z)
+        self.excess = self._excess(here)
         while len(log) < order.draws * order.thin:
             here = yield from self.transition(here)
-            chance = self.chances / self.leaps
-            if order.is_warming:
+            chance = self.chances / max(self.leaps, 1)
+            if order.is_warming and self.leaps:
                 error = step_error(np.array(chance), np.array(self.has_diverged))
                 self.step *= math.exp(error / math.sqrt(len(log) + 2))
             log.append((here, chance, self.has_diverged, math.log(self.step)))

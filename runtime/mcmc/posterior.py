@@ -23,6 +23,10 @@ class Posterior:
     coordinates: Coordinates
     constraint: Callable[[Reals, Control], Flags] | None = None
     """Where, in natural values, the prior is not cut to zero."""
+    rough: tuple[Likelihood, ...] = ()
+    """The same likelihood at looser tolerances, loosest first."""
+    steering: Likelihood | None = None
+    """One of `rough`, to give derivatives. Moves are still judged by `likelihood`."""
 
     @property
     def size(self) -> int:
@@ -65,7 +69,8 @@ class Probe:
         inside = prior_energy < np.inf
         if not inside.all():
             return self._partly(z, inside, detail)
-        found = self.posterior.likelihood.evaluate(natural, detail, self.control)
+        likelihood = (detail and self.posterior.steering) or self.posterior.likelihood
+        found = likelihood.evaluate(natural, detail, self.control)
         reason = next(iter(found.failures.values()), None)
         self.count({"evaluations": len(z), "failures": len(found.failures), "reason": reason})
         # NaN must never be accepted, and neither must an infinite density.
@@ -103,6 +108,13 @@ class Probe:
             natural = self.posterior.coordinates.place(z[among]).natural
             allowed[among] = constraint(natural, self.control)
         return allowed
+
+    def excess(self, z: Reals, steered: Reals) -> Reals:
+        """What the constraint and the solver's full accuracy add to energies from steering."""
+        if self.posterior.steering is None:
+            return np.where(self.allows(z, steered < np.inf), 0.0, np.inf)
+        with np.errstate(invalid="ignore"):
+            return np.nan_to_num(self.value(z).energy - steered, nan=np.inf, posinf=np.inf, neginf=np.inf)
 
     def value(self, z: Reals) -> Local:
         local = self.smooth(z, Detail.VALUE)

@@ -28,6 +28,7 @@ from rxnc.runtime.mcmc.nuts import Nuts
 from rxnc.runtime.mcmc.posterior import Counts, Posterior, Probe
 from rxnc.runtime.mcmc.sampler import Chains, Order, Sampler, Stretch, Tuning, run_round
 from rxnc.runtime.mcmc.tempering import Tempering
+from rxnc.runtime.mcmc.tolerances import loosened
 from rxnc.runtime.mcmc.walks import Dram, Evolution
 
 SAMPLERS: dict[str, type[Sampler]] = {
@@ -105,6 +106,7 @@ class _Run:
             z = probe.posterior.coordinates.of(request.start)[np.arange(count) % len(request.start)]
             if not (probe.value(z).energy < np.inf).all():
                 raise starts.no_density(probe, "the start")
+        probe.posterior = loosened(probe, z, by_gradients=isinstance(sampler, Hmc))
         self._tuning, self._chains = sampler.tune_at_start(probe, z), sampler.begin(probe, z)
         self._memo, self._rounds, self.iterations = control.memo(), itertools.count(), 0
 

@@ -49,13 +49,32 @@ def no_density(probe: Probe, where: str) -> ExperimentError:
 
 
 def _descend(posterior: Posterior, key: list[int], control: Control) -> dict[str, Any]:
-    """Levenberg-Marquardt from a group of draws in lockstep, trying several dampings at once."""
     probe = Probe(posterior, control)
     coordinates, rng = posterior.coordinates, np.random.default_rng(key)
     z = finite_draws(Probe(Posterior(posterior.likelihood, coordinates), control), rng, _GROUP)
     if not len(z):
         probe.smooth(coordinates.draw(rng, _GROUP), Detail.VALUE)
         return {"z": z, "energy": np.empty(0), "mass": np.empty(0), "counts": probe.counts}
+    if posterior.rough:
+        loose = Probe(Posterior(posterior.rough[0], coordinates), control)
+        energy, mass = _minimise(loose, z)
+        probe.count(loose.counts)
+        # Only where the loose tolerance misleads, and it may matter, is the work done again.
+        exact = probe.smooth(z, Detail.VALUE).energy
+        again = ~(abs(exact - energy) < 1) & ~(exact > exact.min() + 100 + 10 * abs(exact - energy))
+        mass, energy = np.where(again, 0, mass + energy - exact), exact
+    else:
+        energy, mass, again = np.empty(len(z)), np.empty(len(z)), np.ones(len(z), bool)
+    if again.any():
+        energy[again], mass[again] = _minimise(probe, polished := z[again])
+        z[again] = polished
+    return {"z": z, "energy": energy, "mass": mass, "counts": probe.counts}
+
+
+def _minimise(probe: Probe, z: Reals) -> tuple[Reals, Reals]:
+    """Levenberg-Marquardt on each row, in place and in lockstep, trying several dampings at once.
+    Gives the energies, and the log masses by Laplace's approximation."""
+    posterior, control, coordinates = probe.posterior, probe.control, probe.posterior.coordinates
 
     # The slope of an improper prior would pull what the data do not hold off to infinity.
     def pull(z: Reals) -> Reals:
@@ -94,7 +113,7 @@ def _descend(posterior: Posterior, key: list[int], control: Control) -> dict[str
         going = going[(history[:, going].sum(axis=0) > creeping) & (expected > _TOLERANCE / 10)]
         if not len(going) or control.stop_reason:
             break
-    return {"z": z, "energy": energy, "mass": mass, "counts": probe.counts}
+    return energy, mass
 
 
 def optima(probe: Probe) -> Reals:

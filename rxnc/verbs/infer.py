@@ -28,6 +28,7 @@ from rxnc.searching import space_of
 from rxnc.variants import Query
 
 DEFAULT_SECONDS = 600
+_LOOSER = (1e-3, 1e-4, 1e-5)
 MAX_NUMBERS = 2**28
 _START = Kind(
     "`declared`, `prior`, the label of a fit, or a value for each parameter",
@@ -140,13 +141,19 @@ def _start(plan: Plan[Options], posterior: Posterior, control: Control) -> Reals
     return points
 
 
+def _at(likelihood: Any, rtol: float) -> Any:
+    script = likelihood.script
+    return replace(likelihood, script=replace(script, settings={**script.settings, "rtol": rtol}))
+
+
 def run(plan: Plan[Options], control: Control) -> Inference:
     chosen = plan.options
     if not chosen.time_limit and not chosen.draws:
         control.deadline = time.monotonic() + DEFAULT_SECONDS
     found = calibration(plan, control, only_steers=True)
     coordinates = Coordinates(found.space, keeps_flat=chosen.method == "dram")
-    posterior = Posterior(found.likelihood, coordinates, _constraint(plan, found.space, control))
+    rough = () if chosen.rtol else tuple(_at(found.likelihood, rtol) for rtol in _LOOSER)
+    posterior = Posterior(found.likelihood, coordinates, _constraint(plan, found.space, control), rough)
     start = _start(plan, posterior, control)
     request = sampling.Request(chosen.chains, chosen.draws, chosen.warmup, chosen.thin, start)
     if chosen.method == "auto":

@@ -1,0 +1,116 @@
+"""Each sampler against posteriors known in closed form, with likelihoods written in NumPy."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from rxnc.runtime.control import Control
+from rxnc.runtime.executor import Threads
+from rxnc.runtime.likelihood import Evaluation
+from rxnc.runtime.mcmc import sampling
+from rxnc.runtime.mcmc.coordinates import Coordinates
+from rxnc.runtime.mcmc.posterior import Posterior
+from rxnc.runtime.priors import Prior
+from rxnc.runtime.space import Space
+
+METHODS = [*sampling.SAMPLERS, "smc"]
+each_method = pytest.mark.parametrize("method", METHODS)
+
+
+@dataclass
+class Squares:
+    """Half the sum of squares of some residuals, differentiated by complex steps."""
+
+    residuals: object
+    measurements = 0
+
+    def evaluate(self, points, detail, control):
+        residuals = self.residuals(points)
+        found = Evaluation(0.5 * (residuals**2).sum(axis=1), None)
+        if detail:
+            steps = 1e-30j * np.eye(points.shape[1])
+            jacobian = np.stack([self.residuals(points + step).imag * 1e30 for step in steps], -1)
+            found.gradient = np.einsum("pm,pmi->pi", residuals, jacobian)
+            found.curvature = jacobian.mT @ jacobian
+        return found
+
+
+def sample(method, residuals, priors, seed=1, constraint=None, **request):
+    space = Space(tuple("abcdefgh"[: len(priors)]), tuple(priors), np.ones(len(priors)))
+    posterior = Posterior(Squares(residuals), Coordinates(space, method == "dram"), constraint)
+    arguments = posterior, sampling.Request(**request), Control(seed, Threads(1))
+    if method in sampling.SAMPLERS:
+        return sampling.by_chains(method, sampling.SAMPLERS[method](), *arguments)
+    return (sampling.by_particles if method == "smc" else sampling.automatically)(*arguments)
+
+
+def assert_follows(found, column, law, levels=(0.1, 0.5, 0.9)):
+    """Within four standard errors at each level: a correct sampler fails one seed in 5,000."""
+    effective = min(found.parameters.ess[column], found.parameters.ess_tail[column])
+    for level in levels:
+        share = np.mean(found.natural[..., column] < law.ppf(level))
+        assert abs(share - level) < 4 * np.sqrt(level * (1 - level) / effective), (column, level)
+
+
+@each_method
+def test_priors_keep_their_natural_scale(method):
+    pairs = [
+        (Prior.of("uniform", 1, 100), stats.uniform(1, 99)),
+        (Prior.of("loguniform", 0.1, 10), stats.loguniform(0.1, 10)),
+        (Prior.of("gamma", 2, 3), stats.gamma(2, 0, 3)),
+        (Prior.of("beta", 2, 5), stats.beta(2, 5)),
+    ]
+    found = sample(method, lambda x: 0 * x, [prior for prior, _ in pairs])
+    assert not found.complaints
+    for column, (_, law) in enumerate(pairs):
+        assert_follows(found, column, law)
+
+
+@each_method
+def test_a_correlated_posterior_far_from_its_prior(method):
+    design, measured = np.array([[30.0, 29.0], [1.0, -1.0]]), np.array([300.0, 1.0])
+    covariance = np.linalg.inv(design.T @ design + np.eye(2))
+    found = sample(method, lambda x: x @ design.T - measured, [Prior.of("normal", 0, 1)] * 2)
+    for column, mean in enumerate(covariance @ design.T @ measured):
+        assert_follows(found, column, stats.norm(mean, np.sqrt(covariance[column, column])))
+    if method == "smc":
+        law = stats.multivariate_normal(cov=design @ design.T + np.eye(2))
+        exact = law.logpdf(measured) + np.log(2 * np.pi)
+        assert found.figures["log_evidence"] == pytest.approx(exact, abs=0.1)
+
+
+@pytest.mark.parametrize("method", ["hmc", "nuts", "dram", "de"])
+@pytest.mark.parametrize("warmup", [0, None])
+def test_a_standard_normal_under_a_flat_prior(method, warmup):
+    found = sample(method, lambda x: x, [Prior.of("flat", -np.inf, np.inf)], warmup=warmup, draws=300)
+    assert not found.runaways
+    assert_follows(found, 0, stats.norm())
+
+
+@pytest.mark.parametrize("method", ["hmc", "dram", "smc"])
+@pytest.mark.parametrize("cut_by", ["constraint", "not a number"])
+def test_what_is_cut_off_is_never_accepted(method, cut_by):
+    priors, residuals = [Prior.of("normal", 0, 2**0.5)], lambda x: x / 2**0.5
+    if cut_by == "constraint":
+        found = sample(method, residuals, priors, constraint=lambda x, _: x[:, 0] > 1)
+    else:
+        found = sample(method, lambda x: np.where(x.real > 1, residuals(x), np.nan), priors)
+    assert found.natural.min() > 1
+    assert_follows(found, 0, stats.truncnorm(1, np.inf))
+
+
+@pytest.mark.parametrize("method", [*METHODS, "auto"])
+def test_two_modes_are_found_whole_or_not_called_converged(method):
+    found = sample(method, lambda x: (x * x - 4) / 0.1, [Prior.of("normal", 0.25, 1)])
+    if method in ("auto", "tempering", "smc") or not found.complaints:
+        assert not found.complaints
+        assert_follows(found, 0, stats.uniform(-1 / (1 + np.e), 1), levels=[1 / (1 + np.e)])
+
+
+@pytest.mark.parametrize("method", ["hmc", "dram"])
+def test_chains_that_run_off_are_called_that(method):
+    found = sample(method, lambda x: (x[:, :1] - 3) * 10, [Prior.of("flat", 0, np.inf)] * 2)
+    assert found.runaways == ["b"]
+    assert "improper prior of `b`" in found.complaints[0]
