@@ -6,22 +6,26 @@ optimum that may hold real mass gets chains, so that a second mode shows in R-ha
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from rxnc.runtime.abi import ExperimentError
 from rxnc.runtime.control import Control
+from rxnc.runtime.fitting.descent import DESCENTS, Goal
+from rxnc.runtime.fitting.objective import Coordinates as Box
+from rxnc.runtime.fitting.objective import Objective
 from rxnc.runtime.kernel import Reals
-from rxnc.runtime.likelihood import Detail
+from rxnc.runtime.likelihood import Detail, Evaluation, Likelihood
 from rxnc.runtime.mcmc.posterior import Posterior, Probe, root_of_inverse
+from rxnc.runtime.priors import Prior
+from rxnc.runtime.space import Space
 
-_GROUP, _GROUPS_A_ROUND = 8, 4
-_MIN_ROUNDS_IF_SMALL, _SMALL, _MAX_ROUNDS, _ENOUGH_HITS = 2, 20, 8, 3
-_MAX_ITERATIONS, _TOLERANCE, _PATIENCE = 200, 0.05, 8
-_DAMPINGS = np.array([1 / 30, 1 / 5, 1.0, 10.0])
-_LONGEST_STEP = 1.5
+_GROUP, _FEWEST_GROUPS, _MOST_GROUPS, _ENOUGH_HITS = 8, 2, 32, 3
+_MAX_ITERATIONS, _TOLERANCE = 100, 0.01
+_ANYWHERE = Prior.of("flat", -np.inf, np.inf)
 NEGLIGIBLE = 9.0
 """A mode this far below the best in log mass is left out."""
 _TRIES = 24
@@ -48,87 +52,62 @@ def no_density(probe: Probe, where: str) -> ExperimentError:
     return ExperimentError(f"the posterior has no density at {where}: {why}")
 
 
-def _descend(posterior: Posterior, key: list[int], control: Control) -> dict[str, Any]:
-    probe = Probe(posterior, control)
-    coordinates, rng = posterior.coordinates, np.random.default_rng(key)
-    z = finite_draws(Probe(Posterior(posterior.likelihood, coordinates), control), rng, _GROUP)
+class _Energy:
+    """The posterior in its own coordinates, as a likelihood for the optimiser."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._probe, coordinates = probe, probe.posterior.coordinates
+        zeros = np.zeros(probe.posterior.size)
+        self.space = Space(coordinates.space.names, (_ANYWHERE,) * len(zeros), zeros)
+        # An improper prior's Jacobian would pull what the data do not hold off to infinity.
+        self._pull = np.where(coordinates.is_improper, coordinates.place(zeros).prior_slope, 0.0)
+
+    def evaluate(self, z: Reals, detail: Detail, control: Control) -> Evaluation:
+        energy, nllh, gradient, curvature = self._probe.smooth(z, detail)
+        gradient = None if gradient is None else gradient - self._pull
+        return Evaluation(energy - z @ self._pull, nllh, gradient, curvature)
+
+
+def _minimised(probe: Probe, z: Reals, best: float) -> Reals:
+    energy = _Energy(probe)
+    box = Box(energy.space)
+    goal = Goal(_TOLERANCE, _MAX_ITERATIONS, margin=2 * NEGLIGIBLE, best=best)
+    ends = DESCENTS["trust_region"](Objective(cast(Likelihood, energy), box), box.of(z), goal, probe.control)
+    return box.natural(ends.points)
+
+
+def _descend(posterior: Posterior, best: float, key: list[int], control: Control) -> dict[str, Any]:
+    probe = Probe(replace(posterior, constraint=None), control)
+    z = finite_draws(probe, np.random.default_rng(key), _GROUP)
     if not len(z):
-        probe.smooth(coordinates.draw(rng, _GROUP), Detail.VALUE)
         return {"z": z, "energy": np.empty(0), "mass": np.empty(0), "counts": probe.counts}
-    if posterior.rough:
-        loose = Probe(Posterior(posterior.rough[0], coordinates), control)
-        energy, mass = _minimise(loose, z)
-        probe.count(loose.counts)
-        # Only where the loose tolerance misleads, and it may matter, is the work done again.
-        exact = probe.smooth(z, Detail.VALUE).energy
-        again = ~(abs(exact - energy) < 1) & ~(exact > exact.min() + 100 + 10 * abs(exact - energy))
-        mass, energy = np.where(again, 0, mass + energy - exact), exact
-    else:
-        energy, mass, again = np.empty(len(z)), np.empty(len(z)), np.ones(len(z), bool)
+    loose = Probe(replace(posterior, steering=next(iter(posterior.rough), None)), control, probe.counts)
+    z = _minimised(loose, z, best)
+    ends, energy = loose.smooth(z, Detail.CURVATURE), probe.value(z).energy
+    # Only where the loose tolerance misleads, and it may matter, is the work done again.
+    with np.errstate(invalid="ignore"):
+        error = abs(energy - ends.energy)
+        again = (error > 1) & (energy - 10 * error < min(energy.min(), best) + 2 * NEGLIGIBLE)
     if again.any():
-        energy[again], mass[again] = _minimise(probe, polished := z[again])
-        z[again] = polished
+        z[again] = _minimised(probe, z[again], best)
+        energy = probe.value(z).energy
+    mass = -energy - 0.5 * np.linalg.slogdet(ends.curvature)[1]  # type: ignore[arg-type]
     return {"z": z, "energy": energy, "mass": mass, "counts": probe.counts}
-
-
-def _minimise(probe: Probe, z: Reals) -> tuple[Reals, Reals]:
-    """Levenberg-Marquardt on each row, in place and in lockstep, trying several dampings at once.
-    Gives the energies, and the log masses by Laplace's approximation."""
-    posterior, control, coordinates = probe.posterior, probe.control, probe.posterior.coordinates
-
-    # The slope of an improper prior would pull what the data do not hold off to infinity.
-    def pull(z: Reals) -> Reals:
-        return np.where(coordinates.is_improper, -coordinates.place(z).prior_slope, 0.0)
-
-    dampings, history = np.full(len(z), 10.0), np.full((_PATIENCE, len(z)), np.inf)
-    energy, mass, going = np.empty(len(z)), np.empty(len(z)), np.arange(len(z))
-    for iteration in range(_MAX_ITERATIONS):
-        here = probe.smooth(z[going], Detail.CURVATURE)
-        assert here.gradient is not None
-        assert here.curvature is not None
-        values, vectors = np.linalg.eigh(here.curvature)
-        values, lean = np.maximum(values, 1.0), pull(z[going])
-        energy[going], mass[going] = here.energy, -here.energy - 0.5 * np.log(values).sum(axis=1)
-        along = np.einsum("si,sij->sj", here.gradient + lean, vectors)
-        tried = dampings[going, np.newaxis] * _DAMPINGS
-        steps = (
-            along[:, np.newaxis] / (values[:, np.newaxis] + tried[..., np.newaxis])
-        ) @ vectors.mT
-        steps /= np.maximum(abs(steps).max(axis=-1, keepdims=True) / _LONGEST_STEP, 1)
-        trials = z[going, np.newaxis] - steps
-        found = probe.smooth(trials.reshape(-1, posterior.size), Detail.VALUE).energy
-        gains = (
-            here.energy[:, np.newaxis]
-            - found.reshape(tried.shape)
-            + (steps * lean[:, np.newaxis]).sum(-1)
-        )
-        best = np.arange(len(going)), np.nan_to_num(gains, nan=-np.inf).argmax(axis=1)
-        improves = gains[best] > 0
-        z[going[improves]] = trials[best][improves]
-        dampings[going] = np.where(improves, tried[best], 100 * tried[:, -1])
-        history[iteration % _PATIENCE, going] = np.where(improves, gains[best], 0)
-        expected = 0.5 * (along**2 / values).sum(axis=1)
-        # Far above the group's best, a start that creeps will not catch up.
-        creeping = np.maximum(_TOLERANCE, 0.01 * (energy[going] - energy.min()))
-        going = going[(history[:, going].sum(axis=0) > creeping) & (expected > _TOLERANCE / 10)]
-        if not len(going) or control.stop_reason:
-            break
-    return energy, mass
 
 
 def optima(probe: Probe) -> Reals:
     """Those that may hold real mass. More starts are tried until several have found the best."""
     posterior, control = probe.posterior, probe.control
     memo, parts = control.memo(), list[dict[str, Any]]()
-    least = _MIN_ROUNDS_IF_SMALL if posterior.size <= _SMALL else 1
-    for number in range(_MAX_ROUNDS):
-        keys = [[control.seed, 0, number, group] for group in range(_GROUPS_A_ROUND)]
-        parts += memo.step(partial(control.map, partial(_descend, posterior), keys))
-        z, energy, mass = (
-            np.concatenate([p[key] for p in parts]) for key in ("z", "energy", "mass")
-        )
-        hits = np.count_nonzero(energy < energy.min(initial=np.inf) + 2)
-        if (number + 1 >= least and hits >= _ENOUGH_HITS) or not len(z) or control.stop_reason:
+    # Starts are cheap where there are few parameters, and only many of them find a small mode.
+    groups, best = min(max(200 // posterior.size, _FEWEST_GROUPS), 8), np.inf
+    while True:
+        keys = [[control.seed, 0, len(parts) + group] for group in range(groups)]
+        parts += memo.step(partial(control.map, partial(_descend, posterior, best), keys))
+        z, energy, mass = (np.concatenate([p[key] for p in parts]) for key in ("z", "energy", "mass"))
+        best = energy.min(initial=np.inf)
+        hits = np.count_nonzero(energy < best + 2 + posterior.size / 20)
+        if hits >= _ENOUGH_HITS or len(parts) >= _MOST_GROUPS or not len(z) or control.stop_reason:
             break
     for part in parts:
         probe.count(part["counts"])
