@@ -62,7 +62,9 @@ class Hmc(Sampler):
             with np.errstate(invalid="ignore"):
                 moves = error + excess_there - excess < rng.standard_exponential(count)
             moves &= error < DIVERGENCE
-            for old, new in zip((z, excess, *here[:3]), (end, excess_there, *there[:3]), strict=True):
+            for old, new in zip(
+                (z, excess, *here[:3]), (end, excess_there, *there[:3]), strict=True
+            ):
                 old[moves] = new[moves]  # type: ignore[index]
             has_diverged = (error > DIVERGENCE) & (there.nllh < np.inf)
             accepted += chance
@@ -71,7 +73,8 @@ class Hmc(Sampler):
             # A shorter step would not keep a trajectory out of where the model fails.
             if order.is_warming and (solved := there.nllh < np.inf).any():
                 step *= math.exp(
-                    step_error(chance[solved], has_diverged[solved]) / math.sqrt(recording.iterations + 1)
+                    step_error(chance[solved], has_diverged[solved])
+                    / math.sqrt(recording.iterations + 1)
                 )
             log_steps.append(math.log(step))
         return recording.stretch(

@@ -114,7 +114,9 @@ class Probe:
         if self.posterior.steering is None:
             return np.where(self.allows(z, steered < np.inf), 0.0, np.inf)
         with np.errstate(invalid="ignore"):
-            return np.nan_to_num(self.value(z).energy - steered, nan=np.inf, posinf=np.inf, neginf=np.inf)
+            return np.nan_to_num(
+                self.value(z).energy - steered, nan=np.inf, posinf=np.inf, neginf=np.inf
+            )
 
     def value(self, z: Reals) -> Local:
         local = self.smooth(z, Detail.VALUE)

@@ -72,7 +72,9 @@ def _minimised(probe: Probe, z: Reals, best: float) -> Reals:
     energy = _Energy(probe)
     box = Box(energy.space)
     goal = Goal(_TOLERANCE, _MAX_ITERATIONS, margin=2 * NEGLIGIBLE, best=best)
-    ends = DESCENTS["trust_region"](Objective(cast(Likelihood, energy), box), box.of(z), goal, probe.control)
+    ends = DESCENTS["trust_region"](
+        Objective(cast(Likelihood, energy), box), box.of(z), goal, probe.control
+    )
     return box.natural(ends.points)
 
 
@@ -81,7 +83,9 @@ def _descend(posterior: Posterior, best: float, key: list[int], control: Control
     z = finite_draws(probe, np.random.default_rng(key), _GROUP)
     if not len(z):
         return {"z": z, "energy": np.empty(0), "mass": np.empty(0), "counts": probe.counts}
-    loose = Probe(replace(posterior, steering=next(iter(posterior.rough), None)), control, probe.counts)
+    loose = Probe(
+        replace(posterior, steering=next(iter(posterior.rough), None)), control, probe.counts
+    )
     z = _minimised(loose, z, best)
     ends, energy = loose.smooth(z, Detail.CURVATURE), probe.value(z).energy
     # Only where the loose tolerance misleads, and it may matter, is the work done again.
@@ -104,7 +108,9 @@ def optima(probe: Probe) -> Reals:
     while True:
         keys = [[control.seed, 0, len(parts) + group] for group in range(groups)]
         parts += memo.step(partial(control.map, partial(_descend, posterior, best), keys))
-        z, energy, mass = (np.concatenate([p[key] for p in parts]) for key in ("z", "energy", "mass"))
+        z, energy, mass = (
+            np.concatenate([p[key] for p in parts]) for key in ("z", "energy", "mass")
+        )
         best = energy.min(initial=np.inf)
         hits = np.count_nonzero(energy < best + 2 + posterior.size / 20)
         if hits >= _ENOUGH_HITS or len(parts) >= _MOST_GROUPS or not len(z) or control.stop_reason:

@@ -26,10 +26,16 @@ def loosened(probe: Probe, z: Reals, by_gradients: bool) -> Posterior:
         errors = abs(found.energy - exact.energy)
         if not by_gradients and errors.max() < _JUDGING_ERROR:
             return replace(posterior, likelihood=likelihood, rough=())
-        if by_gradients and errors.max() < np.inf and np.std(found.energy - exact.energy) < _STEERING_ERROR:
+        if (
+            by_gradients
+            and errors.max() < np.inf
+            and np.std(found.energy - exact.energy) < _STEERING_ERROR
+        ):
             steered = replace(posterior, steering=likelihood, rough=())
             root = root_of_inverse(curvature_at(Probe(steered, probe.control), z).mean(axis=0))
-            misdirection = np.linalg.norm(np.subtract(found.gradient, exact.gradient) @ root, axis=1)  # type: ignore[arg-type]
+            misdirection = np.linalg.norm(
+                np.subtract(found.gradient, exact.gradient) @ root, axis=1
+            )  # type: ignore[arg-type]
             if np.median(misdirection) < _STEERING_ERROR:
                 return steered
     return replace(posterior, rough=())

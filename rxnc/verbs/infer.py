@@ -153,7 +153,9 @@ def run(plan: Plan[Options], control: Control) -> Inference:
     found = calibration(plan, control, only_steers=True)
     coordinates = Coordinates(found.space, keeps_flat=chosen.method == "dram")
     rough = () if chosen.rtol else tuple(_at(found.likelihood, rtol) for rtol in _LOOSER)
-    posterior = Posterior(found.likelihood, coordinates, _constraint(plan, found.space, control), rough)
+    posterior = Posterior(
+        found.likelihood, coordinates, _constraint(plan, found.space, control), rough
+    )
     start = _start(plan, posterior, control)
     request = sampling.Request(chosen.chains, chosen.draws, chosen.warmup, chosen.thin, start)
     if chosen.method == "auto":

@@ -57,8 +57,12 @@ def test_too_few_draws_are_not_converged():
 
 
 def test_failed_solves_are_rejected_and_counted():
-    model = rxnc.compile("var x = 1\nparam k = 0 ~ uniform(-1, 1)\nx' = k * x^2\nobserve x ~ normal(x, 30)")
-    result = model.infer(data={"time": [2.0], "x": [1.0]}, method="dram", draws=100, warmup=0, seed=1)
+    model = rxnc.compile(
+        "var x = 1\nparam k = 0 ~ uniform(-1, 1)\nx' = k * x^2\nobserve x ~ normal(x, 30)"
+    )
+    result = model.infer(
+        data={"time": [2.0], "x": [1.0]}, method="dram", draws=100, warmup=0, seed=1
+    )
     assert result.failed_solves > 0
     assert result.draws["k"].max() < 0.5
     with pytest.raises(rxnc.ExperimentError, match=r"no density at the start: .*`x`"):
@@ -83,6 +87,8 @@ def test_bad_requests_are_explained(keywords, complaint):
 
 def test_sampling_resumes(tmp_path, monkeypatch):
     path = tmp_path / "model.rxn"
-    path.write_text(TEXT + "data d = simulate until 4 with points = 5, seed = 1\npost: infer from d")
+    path.write_text(
+        TEXT + "data d = simulate until 4 with points = 5, seed = 1\npost: infer from d"
+    )
     assert_resumes([path], tmp_path, monkeypatch)
     assert rxnc.load_results(tmp_path / "broken")[0].draws["k"].shape[0] == 16

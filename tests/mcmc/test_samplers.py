@@ -84,7 +84,9 @@ def test_a_correlated_posterior_far_from_its_prior(method):
 @pytest.mark.parametrize("method", ["hmc", "nuts", "dram", "de"])
 @pytest.mark.parametrize("warmup", [0, None])
 def test_a_standard_normal_under_a_flat_prior(method, warmup):
-    found = sample(method, lambda x: x, [Prior.of("flat", -np.inf, np.inf)], warmup=warmup, draws=300)
+    found = sample(
+        method, lambda x: x, [Prior.of("flat", -np.inf, np.inf)], warmup=warmup, draws=300
+    )
     assert not found.runaways
     assert_follows(found, 0, stats.norm())
 
