@@ -36,6 +36,8 @@ class Calibration:
     """A parameter that is `per` a column is there as its copies, such as `scale[gel1]`."""
     problem: Problem
     notes: list[str]
+    objective_priors: Mapping[str, bool]
+    """See `Petab.objective_priors`."""
 
 
 def calibration(plan: Plan[Any], control: Control, only_steers: bool = False) -> Calibration:
@@ -49,8 +51,9 @@ def calibration(plan: Plan[Any], control: Control, only_steers: bool = False) ->
         tuple(priors[original] for original in free.values()),
         np.array([data.values(plan, name)[0] for name in free]),
     )
+    counted = {name: x for name, x in data.objective_priors.items() if name in free}
     return Calibration(
-        data.likelihood(plan, space.names, only_steers), space, data.problem, data.notes
+        data.likelihood(plan, space.names, only_steers), space, data.problem, data.notes, counted
     )
 
 
@@ -62,6 +65,7 @@ class Data:
     copies: Mapping[str, list[str]]
     """Of each parameter that is `per` a column."""
     notes: list[str]
+    objective_priors: Mapping[str, bool]
 
     def with_copies(self, names: Sequence[str]) -> dict[str, str]:
         """The names, or else their copies, each with the name that it came from."""
@@ -82,11 +86,13 @@ class Data:
 def gather(plan: Plan[Any], control: Control, free: Collection[str]) -> Data:
     chosen = sources(plan)
     _require_ode(plan, chosen)
-    problems = [
-        read_petab(source).problem
+    petabs = [
+        read_petab(source)
         for _, source in chosen.values()
         if isinstance(source, Path) and is_petab(source)
     ]
+    problems = [petab.problem for petab in petabs]
+    counted = {name: x for petab in petabs for name, x in petab.objective_priors.items()}
     sheets, notes = without_truth(load_sheets(plan, control), {*free, *plan.given_names})
     labels: dict[str, list[str]] = {}
     if sheets:
@@ -105,7 +111,7 @@ def gather(plan: Plan[Any], control: Control, free: Collection[str]) -> Data:
         for copy in copies[name]
     }
     problem = replace(_joined(problems), parameters=values, given=_given(plan, free))
-    return Data(problem, copies, notes)
+    return Data(problem, copies, notes, counted)
 
 
 def sources(plan: Plan[Any]) -> dict[str, tuple[Dataset, Any]]:

@@ -23,6 +23,7 @@ from rxnc.compiler.ir.expr import TIME
 pytest.importorskip("yaml")
 
 from benchmarks.petab_suite import check_case, check_problem
+from rxnc.compiler.formats.petab import read_petab
 from rxnc.compiler.formats.petab.files import Row
 from rxnc.compiler.formats.petab.formulas import parse
 
@@ -139,7 +140,9 @@ def test_version_2_maps_a_local_parameter(problem):
 )
 def test_priors_of_version_1(problem, scale, prior, family, args):
     table = f"{BOUNDS}|objectivePriorType|objectivePriorParameters\nk|{scale}|0.01|10|0.5|1|{prior}"
-    found = rxnc.load(problem(parameters=table)).program.model.parameters["k"].prior
+    petab = read_petab(problem(parameters=table))
+    assert petab.objective_priors == ({} if prior == "|" else {"k": "Scale" in prior})
+    found = petab.model.parameters["k"].prior
     assert (found.family, [x.value for x in found.args]) == (family, pytest.approx(args))
 
 

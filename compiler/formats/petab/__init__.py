@@ -16,6 +16,8 @@ class Petab(NamedTuple):
     problem: Problem
     files: tuple[Path, ...]
     """All that was read."""
+    objective_priors: dict[str, bool]
+    """The parameters whose priors a fit counts: whether each density is that of the logarithm."""
 
 
 def is_petab(path: Path) -> bool:

@@ -44,6 +44,14 @@ def read_parameter(row: Row) -> Parameter:
     return Parameter(constant(value), prior, span=row.span)
 
 
+def counts_as_logarithm(row: Row) -> bool | None:
+    """Whether the objective has the density of the parameter's logarithm; None if it has none."""
+    written = row.get("objectivePriorType") or row.get("priorDistribution")
+    if not written:
+        return None
+    return written.startswith("parameterScale") and row.get("parameterScale", "lin") != "lin"
+
+
 def _prior(row: Row, unit: float | None, lo: float, hi: float) -> Distribution:
     is_first_version = "priorDistribution" not in row.cells
     written = row.get("objectivePriorType" if is_first_version else "priorDistribution")

@@ -15,7 +15,7 @@ from rxnc.compiler.formats.petab.conditions import Changes, Conditions, read_cha
 from rxnc.compiler.formats.petab.files import Files, Row, read_files
 from rxnc.compiler.formats.petab.formulas import parse, resolve
 from rxnc.compiler.formats.petab.observables import Observable, read_observables
-from rxnc.compiler.formats.petab.parameters import read_parameter
+from rxnc.compiler.formats.petab.parameters import counts_as_logarithm, read_parameter
 from rxnc.compiler.formats.sbml.document import open_document
 from rxnc.compiler.formats.sbml.reader import translate
 from rxnc.compiler.ir.experiment import Dataset
@@ -69,7 +69,13 @@ def read_problem(path: Path) -> Petab:
         model, lets={**model.lets, **plain}, datasets={dataset: Dataset(path.absolute())}
     )
     tables = (file for listed in files.tables.values() for file in listed)
-    return Petab(model, problem, (path, files.model, *document.external_files, *tables))
+    counted = {
+        name: is_logarithmic
+        for name, parameter in model.parameters.items()
+        if parameter.prior and name in table
+        if (is_logarithmic := counts_as_logarithm(table[name])) is not None
+    }
+    return Petab(model, problem, (path, files.model, *document.external_files, *tables), counted)
 
 
 def _with_parameters(model: Model, table: Mapping[str, Row], aliases: Mapping[str, str]) -> Model:
@@ -88,10 +94,6 @@ def _with_parameters(model: Model, table: Mapping[str, Row], aliases: Mapping[st
             states[target] = replace(states[target], initial=symbol(name))
         elif lets.pop(target, None) or target in others:
             others[target] = Parameter(symbol(name))
-    if count := sum(bool(p.prior and p.prior.bounds) for p in listed.values()):
-        notes.append(
-            f"`nllh` and `fit` leave out the {count} priors that are not flat; `infer` uses them"
-        )
     parameters = listed | {name: p for name, p in others.items() if name not in listed}
     return replace(model, parameters=parameters, states=states, lets=lets, notes=tuple(notes))
 
