@@ -88,6 +88,7 @@ class CompiledLikelihood:
     snapshots: int
     """The most values that are sampled from one solution."""
     curvature_rows: int
+    _kernels: dict[str, Kernel] = field(default_factory=dict, init=False)
     _scorers: dict[str, Scorer] = field(default_factory=dict, init=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -101,10 +102,19 @@ class CompiledLikelihood:
     def _scorer(self, mode: str) -> Scorer:
         if mode not in self._scorers:
             with _compiling:
-                if mode not in self._scorers:
-                    kernel = Kernel.provided(self.provider, self.requests[mode])
-                    self._scorers[mode] = Scorer(kernel, self.script)
+                if mode not in self._kernels:
+                    self._kernels[mode] = Kernel.provided(self.provider, self.requests[mode])
+                self._scorers.setdefault(mode, Scorer(self._kernels[mode], self.script))
         return self._scorers[mode]
+
+    def at_tolerance(self, rtol: float) -> CompiledLikelihood:
+        """The same but for `rtol`, with the same kernels."""
+        return self._solved_with(settings={**self.script.settings, "rtol": rtol})
+
+    def _solved_with(self, **changes: Any) -> CompiledLikelihood:
+        twin = replace(self, script=replace(self.script, **changes))
+        twin._kernels = self._kernels
+        return twin
 
     def _checked(self, points: Reals) -> Reals:
         points = np.ascontiguousarray(points, np.float64)
@@ -180,8 +190,7 @@ class CompiledLikelihood:
     def _precise(self) -> CompiledLikelihood:
         rtol = min(self.script.settings["rtol"] or 1.0, differences.TOLERANCE)
         max_steps = self.script.max_steps and 10 * self.script.max_steps
-        script = replace(self.script, settings={"rtol": rtol}, max_steps=max_steps)
-        return replace(self, script=script)
+        return self._solved_with(settings={"rtol": rtol}, max_steps=max_steps)
 
     def _by_differences(self, points: Reals, detail: Detail, control: Control) -> Evaluation:
         result = self._by_kernel("value", points, Detail.VALUE, control)

@@ -26,6 +26,7 @@ _FIRST_CAPACITY = 256
 _ALIGNMENT = 64
 _CURSOR = ctypes.c_int64 * 2
 _NOTHING = np.empty(0)
+_WORK = (OUTCOME.names or ()).index("events")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,12 @@ def _patience(script: Script, manifest: Manifest) -> int:
     usual = manifest.settings["rtol"]
     tightness = max(usual / (script.settings["rtol"] or usual), 1.0)
     return int(manifest.max_steps * tightness**0.25) + 10 * script.stops
+
+
+def _by_cost(work: NDArray[np.int64]) -> NDArray[np.intp]:
+    """Lanes wait for the slowest among them, and a run is likely to cost what it did last time.
+    Costs count only to a factor of 1.4, so that like runs stay with those of their condition."""
+    return (-np.frexp(work * work)[1]).argsort(kind="stable")
 
 
 def _aligned(words: int, make: Any) -> tuple[Reals, int]:
@@ -106,8 +113,11 @@ class Scorer:
         runs, scale = shape[0] * shape[1], self.scale
         values = np.zeros((*shape, self.kernel.manifest.values + self.script.free))
         outcomes, cursor = np.zeros(runs * len(OUTCOME), np.int64), _CURSOR()
+        last_shape, order = getattr(self._local, "plan", (None, None))
+        if last_shape != shape:
+            order = np.arange(runs)
         arguments = (
-            *(runs, len(points), shares, export, ctypes.addressof(cursor)),
+            *(runs, len(points), shares, export, ctypes.addressof(cursor), address(order)),
             *(address(points), address(values), address(outcomes), address(samples)),
         )
         groups, executor = -(-runs // self.lanes), control.executor
@@ -115,6 +125,9 @@ class Scorer:
             self._share_out(arguments, control, cursor, min(executor.workers, groups) - 1)
         else:
             self._work(arguments, control, cursor)
+        if groups > 1:
+            order = _by_cost(outcomes[_WORK :: len(OUTCOME)])
+        self._local.plan = shape, order
         if not cursor[1] and cursor[0] >= runs:
             return Scores(values, None)
         ended = np.frombuffer(outcomes, OUTCOME).reshape(shape)
@@ -147,8 +160,8 @@ class Scorer:
         if desk is None or desk.scale < self.scale:
             desk = self._local.desk = _Desk(self)
         call = desk.call
-        call.runs, call.rows, call.shares, call.export, call.cursor = arguments[:5]
-        call.inputs, call.values, call.outcomes, call.samples = arguments[5:]
+        call.runs, call.rows, call.shares, call.export, call.cursor, call.order = arguments[:6]
+        call.inputs, call.values, call.outcomes, call.samples = arguments[6:]
         while True:
             # The call that finds nothing left to claim takes one of the budget too.
             budget = call.budget = int(_SLICE_SECONDS / (self._seconds or _SLICE_SECONDS)) + 1

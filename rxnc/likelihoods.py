@@ -38,7 +38,8 @@ def likelihood_of(
     choices = [("lanes", options.lanes)] if options.lanes else []
     requests = {mode: script.request(mode, *choices) for mode in ("value", "forward", "adjoint")}
     requests["steering"] = script.request("adjoint", *choices, ("only_steers", True))
-    methods = ("steering", "adjoint", "forward")[not only_steers :]
+    # From a steady state, unchecked steps are too often unstable for the adjoint.
+    methods = ("steering", "adjoint", "forward")[not only_steers or script.seeks :]
     if script.moving_directions <= _MOST_FORWARD:
         methods = ("forward",)
     if script.dynamics.looks_back or script.dynamics.has_delayed_events or not names:

@@ -106,7 +106,7 @@ class _Driver:
         with code.when(first >= runs):
             code.leave(Progress.DONE)
         # Spare lanes repeat the last run, so that they stray into no slow path.
-        run.index[0] = minimum(code.lane_index + first, runs - 1)
+        run.index[0] = run.argument_array("order", INT)[minimum(code.lane_index + first, runs - 1)]
         run.occupied.set(code.lane_index + first < runs)
         with code.range(code.lanes) as lane:
             number, points = run.index.lane(lane)[0], run.argument("rows")
@@ -116,6 +116,7 @@ class _Driver:
                 self.derivatives.share.lane(lane)[0] = number // points % run.argument("shares")
         run.active.set(True)
         run.steps.set(0)
+        run.events.set(0)
         run.time.set(0.0)
         run.outcome[_STATUS] = int(Status.RUNNING)
         taken = interpreter.start()
@@ -233,7 +234,7 @@ class _Driver:
         if self.derivatives:
             self.derivatives.finish()
         run.outcome.set(_STATUS, int(Status.FINISHED), run.active.value)
-        run.outcome[OUTCOME_FIELDS.index("events")] = run.steps.value
+        run.outcome[OUTCOME_FIELDS.index("events")] = run.events.value
         with code.each_lane(run.occupied.value) as lane:
             reported = run.argument_array("outcomes", INT) + run.index.lane(lane)[0] * len(
                 OUTCOME_FIELDS

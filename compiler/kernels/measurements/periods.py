@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from rxnc.compiler.kernels.measurements.derivatives import Derivatives
 
 _STOP = len(Stop._fields)
+_STIFF_WORK = 4
+"""In explicit steps, which is how a run reports its cost."""
 _STEP_LIMIT = (
     "the solver ran out of steps at time {time}; if the values are sound, raise `max_steps`"
 )
@@ -76,6 +78,8 @@ class PeriodSolver:
     def judge(
         self, stepper: Any, time: Value, h: Value, lanes: Value, measures: Measures
     ) -> Measures:
+        is_explicit = stepper is self.engine.integrator.explicit
+        self._run.events.add(1 if is_explicit else _STIFF_WORK, lanes)
         if self.derivatives is None:
             return measures
         return self.derivatives.solution.judge(stepper, time, h, lanes, measures)

@@ -63,7 +63,7 @@ class Script:
         stretches = [stretch for solution in solutions for stretch in solution.stretches]
         if dynamics.looks_back and (len(stretches) > len(solutions) or has_own_clock):
             raise error("`delay` cannot be combined with steady states or with several periods")
-        self._seeks = any(stretch.is_seeking for stretch in stretches)
+        self.seeks = any(stretch.is_seeking for stretch in stretches)
         self._sort_constants(stretches)
 
         self.conditions = [solution.condition for solution in solutions]
@@ -82,7 +82,7 @@ class Script:
         shape = {
             "likelihood": mode,
             "operations": tuple(self._pool.operations),
-            "seeks": self._seeks,
+            "seeks": self.seeks,
             "active": self._active if mode != "value" else 0,
         }
         return Request(self._system, len(self._inputs), choices=(*shape.items(), *choices))
