@@ -89,3 +89,8 @@ def test_random_values_are_refused():
     with pytest.raises(rxnc.RxnError, match="differ from run to run"):
         start_of(text)
     assert start_of(text, "from steady(u = 2)")["x"] == pytest.approx(2)
+
+
+@pytest.mark.parametrize("slope", ["2 - delay(x, 1)", "1 + delay(x, 200) / 2 - x"])
+def test_a_lag_is_waited_out(slope):
+    assert start_of(f"var x = 0\nx' = {slope}")["x"] == pytest.approx(2, rel=1e-5)

@@ -90,3 +90,8 @@ def test_stiff_with_a_delay():
     model = rxnc.compile("var x = 1, y = 1\nx' = -delay(y, 1)\ny' = 1e8 * (x - y)")
     result = model.simulate(2, points=3, max_steps=5000)
     np.testing.assert_allclose(result.mean["y"], [1, 0, -0.5], atol=1e-6)
+
+
+def test_stiffness_is_noticed_at_a_tight_tolerance():
+    model = rxnc.compile("var x = 1, y = 0, z = 1\nx' = -y\ny' = z\nz' = 1e6 * (x - z)")
+    assert not model.simulate(3, rtol=1e-13, max_steps=20000).unfinished

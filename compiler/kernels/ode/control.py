@@ -19,6 +19,9 @@ _MOST_STALLS = 1000
 _LEAST_TREND = 0.7
 _NEAR_LIMIT, _WORTHWHILE = 0.3, 0.5
 """Shares of the longest stable explicit step."""
+_TRIAL = 250.0
+"""At a tight tolerance the explicit method can miss its own stiffness. So the stiff one gets a
+trial after this many steps for each that the trial takes."""
 
 
 def error_for(factor: Value) -> Value:
@@ -81,13 +84,14 @@ class Switch:
 
     def __init__(self, run: Run, stability: float, costs: Costs, tolerance: Tolerance) -> None:
         self.is_stiff = run.variable(MASK)
-        self._evidence, self._patience, self._slow = (run.variable() for _ in range(3))
+        self._evidence, self._patience, self._slow, self._spell = (run.variable() for _ in range(4))
         self._stability, self._costs, self._tolerance = stability, costs, tolerance
         self._forced = run.request.choice("solver")
 
     def start(self, lanes: Value) -> None:
         self.is_stiff.set(self._forced == "stiff", lanes)
         self._evidence.set(0.0, lanes)
+        self._spell.set(0.0, lanes)
         self._patience.set(self._costs.patience, lanes)
         # Accuracy lets a step change a value by about the fifth root of `rtol`, as a share.
         slow = rough_pow(self._tolerance.rtol, -0.8) / self._costs.step
@@ -102,7 +106,8 @@ class Switch:
         misfits = select(is_stiff, is_wasteful, is_held_back)
         weight = select(is_stiff | (measures.change < self._slow.value), 1.0, self._costs.doubt)
         evidence = maximum(self._evidence.value + select(misfits, weight, -0.5), 0.0)
-        switches = accepted & (evidence > patience)
+        self._spell.set(select(is_stiff, 0.0, self._spell.value + 1.0), accepted)
+        switches = accepted & ((evidence > patience) | (self._spell.value > patience * _TRIAL))
         self._evidence.set(select(switches, 0.0, evidence), accepted)
         self._patience.set(minimum(patience * 2.0, 8 * self._costs.patience), switches & is_stiff)
         self.is_stiff.set(is_stiff ^ switches)

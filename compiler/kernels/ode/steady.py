@@ -7,8 +7,10 @@ the state found is the one that the run approaches, and it keeps every conserved
 from __future__ import annotations
 
 import math
+from functools import reduce
 
 from rxnc.compiler.codegen.lanes import MASK, Value, fma, maximum, minimum, select, sqrt
+from rxnc.compiler.ir.expr import find
 from rxnc.compiler.kernels.ode.engine import OdeEngine
 from rxnc.compiler.kernels.ode.integrator import Attempt
 from rxnc.compiler.kernels.ode.step import DEGREE
@@ -78,10 +80,14 @@ class SteadyEngine(OdeEngine):
             self._anchor.set(i, step.trial[i], has_moved)
         self._anchor_time.set(time, has_moved)
 
-        since = self._anchor_time.value
-        has_waited = (since > 0.0) & (time > since * _LONGEST_WAIT)
+        # What is still on its way through a lag has yet to act. But lags also keep steps short.
+        since, now = self._anchor_time.value, run.now()
+        lags = [now(node.args[1]) for node in find("delay", *self.system.expressions())]
+        settled = reduce(maximum, (since + lag for lag in lags), since)
+        longest_wait = _SHORTEST_WAIT if lags else _LONGEST_WAIT
+        has_waited = (since > 0.0) & (time > since * longest_wait)
         has_waited |= (turnovers > _ENOUGH_TURNOVERS) | (time > FOREVER)
-        is_steady = lanes & has_waited & (time > since * _SHORTEST_WAIT)
+        is_steady = lanes & has_waited & (time > settled * _SHORTEST_WAIT)
         self._is_steady.set(is_steady, lanes)
         is_hopeless = (time > FOREVER) | (run.steps.value > _MOST_STEPS)
         run.fail(has_moved & is_hopeless, _NO_STEADY_STATE, self.field.names, culprit)

@@ -14,6 +14,8 @@ from rxnc.compiler.codegen.memory import Array
 from rxnc.compiler.kernels.run import Run
 
 RTOL = 1e-7
+_LEAST_RTOL = 1e-15
+"""Rounding would cost more than any tighter one could gain."""
 _DEPTH = 1e-6
 """Down to this share of its peak, a component keeps its relative accuracy. A looser `rtol` than
 the default raises it in proportion. Its cube serves where a tiny value may yet grow large."""
@@ -33,7 +35,7 @@ class Tolerance:
 
     @property
     def rtol(self) -> Value:
-        return self.run.setting("rtol", RTOL)
+        return maximum(self.run.setting("rtol", RTOL), _LEAST_RTOL)
 
     @property
     def _atol(self) -> Value:
