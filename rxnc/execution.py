@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import time
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from rxnc.attendant import Attendant
@@ -17,6 +19,7 @@ from rxnc.runtime.executor import Threads
 from rxnc.runtime.results import Result
 
 _THREADS = whole(1, 4096)
+_NO_LINEAR_ALGEBRA = ("simulate", "estimate", "check", "monitor", "evaluate")
 _STOPS = {
     "interrupted": "interrupted; this is the answer so far",
     "time limit": "stopped at the time limit; this is the answer so far",
@@ -56,6 +59,20 @@ class Located:
             raise ExperimentError(str(Diagnostic(str(fault), span))) from None
 
 
+@functools.cache
+def _blas() -> Any:
+    # SciPy brings a BLAS of its own, which must be loaded to be found.
+    import scipy.linalg  # noqa: F401
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()
+
+
+def _quiet_blas(verb: str) -> AbstractContextManager[Any]:
+    """BLAS threads would spin against ours, and their number would change the rounding."""
+    return nullcontext() if verb in _NO_LINEAR_ALGEBRA else _blas().limit(limits=1, user_api="blas")
+
+
 def execute(
     plan: Plan[Any],
     seed: int | None = None,
@@ -79,7 +96,7 @@ def execute(
             from rxnc.cluster import Cluster
 
             control.executor = Cluster(client, control.deadline)
-        with Attendant(control, experiment.label or experiment.verb):
+        with Attendant(control, experiment.label or experiment.verb), _quiet_blas(experiment.verb):
             result: Result = plan.verb.run(plan, control)
 
     result.kind, result.label = experiment.verb, experiment.label
