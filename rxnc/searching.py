@@ -94,7 +94,7 @@ def input_of(plan: Plan[Any], name: str) -> Expr:
 
 
 def _followers(plan: Plan[Any], names: Sequence[str]) -> dict[Expr, Expr]:
-    """The inputs that `given` sets by formulas of searched names, each after those that it reads."""
+    """The inputs that `given` sets by formulas of searched names, each after those it reads."""
     lower, inputs = plan.variant.lower, plan.inputs
     formulas = {
         input_of(plan, name): (lower(value, at_start=True), value, span)

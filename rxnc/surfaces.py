@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,9 @@ from rxnc import searching
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.expr import Expr
 from rxnc.compiler.ir.influence import causes
+from rxnc.options import Kind, whole
 from rxnc.planning import Plan
+from rxnc.questions import option_error
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.results import Rows
@@ -92,3 +95,25 @@ def fixed_number(plan: Plan[Any], space: Space, expr: Expr) -> float:
         if searching.input_of(plan, name) in reached:
             raise error(f"a threshold cannot depend on `{name}`, which is searched")
     return plan.number(expr)
+
+
+def axis_counts(least: int) -> Kind:
+    """The option `grid`: one number for all axes, or a list."""
+    count = whole(least, 10**6)
+
+    def convert(value: Any) -> tuple[int, ...] | None:
+        counts = tuple(map(count.convert, value if isinstance(value, tuple) else (value,)))
+        return counts if counts and None not in counts else None
+
+    return Kind(f"{count.description}, or a list with one for each axis", convert)
+
+
+def grid_shape(plan: Plan[Any], space: Space, counts: tuple[int, ...], most: int) -> list[int]:
+    axes = len(space.names)
+    if len(counts) not in (1, axes):
+        raise option_error(plan, "grid", f"`grid` has {len(counts)} numbers for {axes} names")
+    shape = list(counts) * (axes // len(counts))
+    if math.prod(shape) > most:
+        message = f"this grid has {math.prod(shape):,} points; the limit is {most:,}"
+        raise option_error(plan, "grid", message, "vary fewer names, or choose a smaller `grid`")
+    return shape

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from rxnc.compiler.ir.expr import Expr, state
 from rxnc.compiler.ir.system import Action, Channel, System
@@ -17,7 +17,7 @@ def _reads(system: System, cause: Channel | Action) -> Iterable[Expr | None]:
     return event.condition, event.start, event.period, event.delay, event.priority
 
 
-def causes(system: System, values: Sequence[Expr], settled: dict[Expr, Expr]) -> set[Expr]:
+def causes(system: System, values: Sequence[Expr], settled: Mapping[Expr, Expr]) -> set[Expr]:
     """Every node on which the lowered `values` depend, directly or through the dynamics.
 
     `settled` maps nodes to what stands in their place.

@@ -1,0 +1,79 @@
+"""Boxes of the unit cube, as arrays [box][lower or upper corner][axis], and their labels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rxnc.runtime.abi import RxnError
+from rxnc.runtime.kernel import Reals
+from rxnc.runtime.synthesis.surface import Counts
+
+UNDECIDED, FEASIBLE, INFEASIBLE, FAILED = LABELS = range(4)
+MAX_BOXES = 2**18
+"""No more undecided boxes than this are split at once."""
+
+
+def volumes(boxes: Reals) -> Reals:
+    return np.asarray(np.prod(boxes[:, 1] - boxes[:, 0], axis=1))
+
+
+def lattice(axes: Sequence[Reals]) -> Reals:
+    """Every combination, with the last axis varying fastest."""
+    return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
+
+
+def scattered(rng: np.random.Generator, count: int, dimensions: int) -> Reals:
+    """A Latin hypercube whose outermost points lie on the faces, where a process knows least."""
+    ranks = np.array([rng.permutation(count) for _ in range(dimensions)]).T
+    return np.asarray(np.clip((ranks + rng.random(ranks.shape)) / count * 1.1 - 0.05, 0, 1))
+
+
+def uniform(cells: Sequence[int]) -> Reals:
+    edges = [np.linspace(0, 1, count + 1) for count in cells]
+    return np.stack([lattice([e[:-1] for e in edges]), lattice([e[1:] for e in edges])], axis=1)
+
+
+def halves(boxes: Reals, axes: Counts) -> Reals:
+    """The lower half of each box, followed by its upper half."""
+    rows, both = np.arange(len(boxes)), boxes.repeat(2, axis=0)
+    both[2 * rows, 1, axes] = both[2 * rows + 1, 0, axes] = boxes[rows, :, axes].mean(axis=1)
+    return both
+
+
+def merged(boxes: Reals) -> Reals:
+    """The same set, with neighbours joined where they make a box."""
+    for axis in range(boxes.shape[2] if len(boxes) else 0):
+        faces = np.delete(boxes, axis, axis=2).reshape(len(boxes), -1)
+        order = np.lexsort([boxes[:, 0, axis], *faces.T])
+        boxes, faces = boxes[order], faces[order]
+        joins = (faces[1:] == faces[:-1]).all(axis=1) & (boxes[1:, 0, axis] == boxes[:-1, 1, axis])
+        ends = boxes[np.append(~joins, True), 1, axis]
+        boxes = boxes[np.append(True, ~joins)]
+        boxes[:, 1, axis] = ends
+    return boxes
+
+
+@dataclass
+class Partition:
+    """Labelled boxes. They tile the cube once a method has returned."""
+
+    dimensions: int
+    failure: RxnError | None = None
+    """The first way in which the model failed."""
+    shortfall: str | None = None
+    """Why the goal was missed, if the experiment was not stopped."""
+    stopped: str | None = None
+    shares: Reals = field(default_factory=lambda: np.zeros(len(LABELS)))
+    _parts: list[tuple[Reals, Counts]] = field(default_factory=list)
+
+    def add(self, boxes: Reals, labels: Counts | int) -> None:
+        each = np.broadcast_to(labels, len(boxes))
+        self._parts.append((boxes, each))
+        self.shares += np.bincount(each, volumes(boxes), len(LABELS))
+
+    def labelled(self, label: int) -> Reals:
+        found = [boxes[labels == label] for boxes, labels in self._parts]
+        return merged(np.concatenate([np.empty((0, 2, self.dimensions)), *found]))

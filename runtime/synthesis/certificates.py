@@ -1,0 +1,176 @@
+"""Bounds on a probability over a whole box, from runs of the SSA at its centre.
+
+Let G_j be the integral of propensity j until the verdict is known, and fix caps g_j. Call a run bad
+for a claim if its verdict is against it or some G_j passes its cap. That is known at a time when
+all G_j <= g_j. If elsewhere in the box propensity j is scaled by exp(d_j), the likelihood ratio W
+of the path up to that time has, for every a > 1,
+
+    ln E[W^a] <= D(a) = sum over j of g_j (exp(a d_j) - 1 - a (exp(d_j) - 1)),
+
+since W^a exp(-D) is then at most a likelihood ratio itself. So by Hoelder's inequality, if bad runs
+have probability b at the centre, they have at most (b^(a-1) exp(D(a)))^(1/a) throughout the box.
+Only runs need counting, and the further the probability is from its threshold, the larger the box.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rxnc.runtime.kernel import Reals
+from rxnc.runtime.synthesis.boxes import FAILED, MAX_BOXES, UNDECIDED, scattered, uniform, volumes
+from rxnc.runtime.synthesis.judges import MAX_ROUNDS, MORE_RUNS, Findings, Goal, is_below, labels_of
+from rxnc.runtime.synthesis.surface import Counts, Failures, Flags, Sampled, Surface
+
+_ORDERS = 1 + np.geomspace(0.01, 1000, 20)
+_CAP_RUNS = 24
+_BLOCK_RUNS = 2**18
+_PILOT_POINTS, _PILOT_RUNS = 192, 32
+# What `log_mixture` gives away against a test with a fixed number of runs, roughly.
+_MIXTURE_COST = 3.0
+
+
+class Forecast(NamedTuple):
+    runs: float
+    events: float
+    boxes: float
+
+    def fits(self, runs: float, events: float) -> bool:
+        return self.runs <= runs and self.events <= events and self.boxes <= MAX_BOXES
+
+
+def _depth(probability: Reals) -> Reals:
+    """The scale on which a box costs in proportion to its width."""
+    return np.sqrt(-np.log(np.clip(probability, 1e-300, 1)))
+
+
+def _reach(share: Reals, runs: Reals, log_odds: Reals) -> Reals:
+    """About the depth that so many runs could prove, if this share of them were bad."""
+    cost = (log_odds + _MIXTURE_COST) / runs
+    limit = share + cost + np.sqrt(2 * cost * share * (1 - share))
+    return _depth(limit / (1 + cost))
+
+
+class Certifier:
+    """The surface's values are the formulas, and then G for each group of channels."""
+
+    first_cells, first_runs, patience = 1, 64, 1e9
+
+    def __init__(self, surface: Surface, goal: Goal, elasticities: Reals) -> None:
+        """`elasticities` is [group][parameter][least or greatest d ln propensity / d ln k]."""
+        self.surface, self._goal, self._elasticities = surface, goal, elasticities
+        self._formulas = len(goal.thresholds)
+        # The runs so far, the bad ones for each claim, and the caps.
+        self.evidence_width = 1 + 2 * self._formulas + len(elasticities)
+
+    def examine(
+        self, boxes: Reals, runs: int, evidence: Reals, stream: int
+    ) -> tuple[Findings, Failures]:
+        centres, evidence = self.surface.space.from_unit(boxes.mean(axis=1)), evidence.copy()
+        done, bad, caps = np.split(evidence, [1, 1 + 2 * self._formulas], axis=1)
+        failures: Failures = {}
+        is_stuck, fresh = np.zeros(len(boxes), bool), runs - int(done[0, 0])
+        if fresh == runs:
+            # The caps must not depend on the runs that are counted.
+            pilot = self.surface.sample(centres, max(_CAP_RUNS, min(runs // 16, 1024)), stream)
+            caps[:], failures = self._caps(pilot), pilot.failures
+            is_stuck = pilot.finished.mean(axis=1) < 0.5
+        live = np.flatnonzero(~is_stuck)
+        for block, first in enumerate(range(0, fresh if live.size else 0, _BLOCK_RUNS)):
+            count = min(_BLOCK_RUNS, fresh - first)
+            sampled = self.surface.sample(centres[live], count, stream + 1 + (block << 32))
+            bad[live] += self._bad(sampled, caps[live])
+            failures |= {int(live[box]): why for box, why in sampled.failures.items()}
+        done[:], bad[is_stuck] = runs, runs
+        labels, moves = self._assess(boxes, done, bad, caps)
+        labels[list(failures)] = FAILED
+        return Findings(labels, moves, is_stuck & (labels != FAILED), evidence), failures
+
+    def _caps(self, pilot: Sampled) -> Reals:
+        """Beyond nearly every run, whether G's tail is like a normal or an exponential one's."""
+        exposures = np.nan_to_num(pilot.values[..., self._formulas :]).transpose(0, 2, 1).copy()
+        mean = exposures.mean(axis=2)
+        return np.asarray(mean + 1.2 * (exposures.max(axis=2) - mean) + 2 * exposures.std(axis=2))
+
+    def _bad(self, sampled: Sampled, caps: Reals) -> Counts:
+        is_capped = sampled.finished.copy()
+        for group, cap in enumerate(caps.T):
+            is_capped &= sampled.values[..., self._formulas + group] <= cap[:, np.newaxis]
+        true = [
+            np.count_nonzero(is_capped & (sampled.values[..., formula] == 1), axis=1)
+            for formula in range(self._formulas)
+        ]
+        false = np.count_nonzero(is_capped, axis=1) - np.array(true)
+        return is_capped.shape[1] - np.column_stack([*true, *false])
+
+    def _shifts(self, boxes: Reals) -> Reals:
+        """[box][least or greatest][group][parameter]: its share of d."""
+        space = self.surface.space
+        with np.errstate(all="ignore"):
+            ends = np.log(space.from_unit(boxes) / space.from_unit(boxes.mean(1, keepdims=True)))
+            products = ends[:, :, np.newaxis, :, np.newaxis] * self._elasticities
+        # A rate that does not depend on a parameter is not moved even by its falling to 0.
+        products[np.isnan(products)] = 0
+        return np.stack([products.min(axis=(1, 4)), products.max(axis=(1, 4))], axis=1)
+
+    def _allowed(self, shifts: Reals, caps: Reals) -> Reals:
+        """[box][claim]: the greatest b that proves it. Each term of D is greatest at an end."""
+        with np.errstate(all="ignore"):
+            d = shifts.sum(axis=3)[..., np.newaxis]
+            terms = np.nan_to_num(np.expm1(_ORDERS * d) - _ORDERS * np.expm1(d), nan=1e300)
+            divergence = (caps[..., np.newaxis] * terms.max(axis=1)).sum(axis=1)
+            logs = _ORDERS * np.log(self._goal.ceilings)[:, np.newaxis] - divergence[:, np.newaxis]
+            return np.asarray(np.exp((logs / (_ORDERS - 1)).max(axis=2)))
+
+    def _assess(self, boxes: Reals, runs: Reals, bad: Reals, caps: Reals) -> tuple[Counts, Counts]:
+        """Splitting a box and doubling its runs cost the same, so it takes what gains more."""
+        shifts, rows = self._shifts(boxes), np.arange(len(boxes))
+        allowed, odds = self._allowed(shifts, caps), self._goal.log_odds(boxes)[:, np.newaxis]
+        proved = is_below(bad, runs, allowed, odds)
+
+        widths = np.minimum(np.abs(shifts).max(axis=1), 1e3)
+        pulls = widths * widths.sum(axis=2, keepdims=True)
+        axes = np.einsum("bg,bgp->bp", caps + 1e-9, pulls).argmax(axis=1)
+        shifts[rows, :, :, axes] /= 2
+        reach = _reach(bad / runs, runs, odds)
+        by_runs = _reach(bad / runs, 2 * runs, odds) - reach
+        by_split = _depth(allowed) - _depth(self._allowed(shifts, caps))
+        claims = self._most_promising(reach - _depth(allowed), bad / runs, proved)
+        is_hopeless = allowed[rows, claims] < 1e-30
+        splits = is_hopeless | (by_split > by_runs)[rows, claims]
+        return labels_of(proved), np.where(splits, axes, MORE_RUNS)
+
+    def _most_promising(self, slack: Reals, shares: Reals, proved: Flags) -> Counts:
+        """The claim on which a box's label waits."""
+        count, seems_true = self._formulas, shares < self._goal.ceilings
+        hardest = np.where(proved, np.inf, slack)[:, :count].argmin(axis=1)
+        easiest = np.where(seems_true, slack, slack - 1e3)[:, count:].argmax(axis=1)
+        return np.where(seems_true[:, :count].all(axis=1), hardest, count + easiest)
+
+    def forecast(self, stream: int) -> Forecast:
+        """The cost of refinement, by playing it out at random points with their pilot's shares."""
+        surface, dimensions = self.surface, len(self.surface.space.names)
+        points = scattered(np.random.default_rng(surface.control.seed), _PILOT_POINTS, dimensions)
+        before = surface.events
+        pilot = surface.sample(surface.space.from_unit(points), _PILOT_RUNS, stream)
+        events = (surface.events - before) / pilot.finished.size
+        caps = self._caps(pilot)
+        shares = self._bad(pilot, caps) / _PILOT_RUNS
+        boxes = uniform([1] * dimensions).repeat(_PILOT_POINTS, axis=0)
+        runs = np.full((_PILOT_POINTS, 1), float(self.first_runs))
+        is_open = pilot.finished.mean(axis=1) >= 0.5
+        # By chance, more points than their share can seem to sit on the threshold.
+        enough = self._goal.undecided + np.sqrt(self._goal.undecided / _PILOT_POINTS)
+        for _ in range(MAX_ROUNDS):
+            labels, moves = self._assess(boxes, runs, shares * runs, caps)
+            is_open &= labels == UNDECIDED
+            if is_open.mean() <= enough:
+                break
+            runs[is_open & (moves == MORE_RUNS)] *= 2
+            rows = np.flatnonzero(is_open & (moves != MORE_RUNS))
+            axes = moves[rows]
+            middles = boxes[rows, :, axes].mean(axis=1)
+            boxes[rows, (points[rows, axes] < middles).astype(int), axes] = middles
+        total = 2 * float(np.mean((runs[:, 0] + _CAP_RUNS) / volumes(boxes)))
+        return Forecast(total, total * events, float(np.mean(1 / volumes(boxes))))

@@ -1,0 +1,148 @@
+"""Synthesis by smoothed model checking, sampling where the processes are unsure."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from scipy import special
+
+from rxnc.runtime.abi import RxnError
+from rxnc.runtime.kernel import Reals
+from rxnc.runtime.synthesis import boxes as geometry
+from rxnc.runtime.synthesis.boxes import FAILED, FEASIBLE, INFEASIBLE, UNDECIDED, Partition
+from rxnc.runtime.synthesis.gaussian import Covariance
+from rxnc.runtime.synthesis.judges import Goal
+from rxnc.runtime.synthesis.probit import Trials, classify
+from rxnc.runtime.synthesis.surface import Flags, Surface
+from rxnc.runtime.synthesis.tiling import Contour, Map, tile
+
+# Fitting costs the cube of the number of points.
+MAX_POINTS = 1000
+_CLOUD = 4096
+_GROWTH = 0.4
+_FIRST_RUNS, _RUNS_GROWTH, _MOST_RUNS = 32, 1.5, 2048
+_AUDIT_POINTS, _AUDIT_RUNS, _AUDITS, _SURPRISE = 512, 8, 4, 1e-5
+# A deterministic model's classes are told apart at this probability.
+_EVEN = 0.5
+
+
+class Learner:
+    """Observations are rows: the point, its runs, its unfinished runs, whether the model failed
+    there, and how often each formula held."""
+
+    def __init__(self, surface: Surface, goal: Goal) -> None:
+        self._surface, self._goal, self._control = surface, goal, surface.control
+        self._dimensions = len(surface.space.names)
+        self._rng = np.random.default_rng([self._control.seed, 1])
+        self._memo, self._stream = self._control.memo(), 0
+        self._covariances: dict[tuple[str, int], Covariance] = {}
+        self._failure: RxnError | None = None
+
+    def learn(self) -> Partition:
+        dimensions, goal, is_random = self._dimensions, self._goal, self._surface.is_random
+        runs = _FIRST_RUNS if is_random else 1
+        seen = self._observe(
+            geometry.scattered(self._rng, min(32 * dimensions, 256), dimensions), runs
+        )
+        surprises, audits, chart = seen[:0], 0, None
+        # Boxes need room around the region of doubt, and the more so the more axes there are.
+        doubt = goal.undecided * (0.7 if dimensions <= 3 else 0.25)
+        while len(seen) and not (chart and self._control.stop_reason):
+            chart = self._fit(seen)
+            cloud = self._rng.random((max(_CLOUD, min(int(100 / doubt), 16 * _CLOUD)), dimensions))
+            labels = chart.labels(cloud)
+            unsure, room = cloud[labels == UNDECIDED], MAX_POINTS - len(seen)
+            is_spent = room <= 0 or self._surface.runs >= goal.max_runs
+            count = min(math.ceil(_GROWTH * len(seen)), room)
+            if len(unsure) > doubt * len(cloud) and not is_spent:
+                runs = min(round(runs * _RUNS_GROWTH), _MOST_RUNS) if is_random else 1
+                seen = np.concatenate([seen, self._observe(unsure[:count], runs)])
+                continue
+            surprises, audits = self._audit(chart), audits + 1
+            if not len(surprises) or is_spent or audits == _AUDITS:
+                break
+            seen = np.concatenate([seen, self._observe(surprises[:count, :dimensions], runs)])
+
+        if chart is None:
+            partition = Partition(dimensions)
+            partition.add(geometry.uniform([1] * dimensions), UNDECIDED)
+        else:
+            odd = np.concatenate([surprises, seen[self._contradicts(chart, seen)]])[:, :dimensions]
+            points = np.concatenate([cloud, odd])
+            marks = np.concatenate([labels, np.full(len(odd), UNDECIDED)])
+            aim = max(goal.undecided, 1.25 * len(unsure) / len(cloud))
+            control = None if self._control.stop_reason else self._control
+            partition = tile(chart, points, marks, aim, control)
+            if aim > goal.undecided and control:
+                limit = f"{MAX_POINTS:,} points" if room <= 0 else f"`max_runs` = {goal.max_runs:,}"
+                partition.shortfall = f"it would take more than {limit}"
+        partition.failure, partition.stopped = self._failure, self._control.stop_reason
+        return partition
+
+    def _observe(self, points: Reals, runs: int) -> Reals:
+        """Nothing if the experiment was stopped meanwhile."""
+        self._stream += 1
+        values = self._surface.space.from_unit(points)
+        (_, finished, true, _), failures = self._surface.step(
+            self._memo, lambda: self._surface.summarise(values, runs, self._stream)
+        )
+        self._failure = self._failure or next(iter(failures.values()), None)
+        failed = np.isin(np.arange(len(points)), list(failures))
+        rows = np.column_stack([points, np.full(len(points), runs), runs - finished, failed, true])
+        return rows[:0] if self._control.stop_reason else rows
+
+    def _columns(self, seen: Reals) -> tuple[Reals, Reals, Reals, Flags, Reals]:
+        points, (runs, unfinished, failed), true = (
+            part.T for part in np.split(seen, [self._dimensions, self._dimensions + 3], axis=1)
+        )
+        return points.T, runs, unfinished, failed == 1, true
+
+    def _fit(self, seen: Reals) -> Map:
+        points, runs, unfinished, failed, true = self._columns(seen)
+        if failed.all():
+            assert self._failure is not None
+            raise self._failure
+        contours: list[Contour] = []
+
+        def contour(key: tuple[str, int], trials: Trials, threshold: float) -> int:
+            process = classify(trials, self._covariances.get(key))
+            self._covariances[key] = process.covariance
+            contours.append(Contour(process, float(special.ndtri(threshold))))
+            return len(contours) - 1
+
+        def claims(side: str, counts: Reals) -> list[int]:
+            return [
+                contour((side, i), Trials(points[~failed], k[~failed], (runs - k)[~failed]), level)
+                for i, (k, level) in enumerate(zip(counts, self._goal.thresholds, strict=True))
+            ]
+
+        met = claims("least", true)
+        violated = claims("most", true + unfinished) if unfinished[~failed].any() else met
+        failing = None
+        if failed.any():
+            failing = contour(("failing", 0), Trials(points, 1.0 * failed, 1.0 * ~failed), _EVEN)
+        return Map(contours, met + violated, failing, -float(special.ndtri(self._goal.alpha / 8)))
+
+    def _audit(self, chart: Map) -> Reals:
+        """Cheap looks at fresh points, to find what lies between those that were fitted."""
+        points = geometry.scattered(self._rng, _AUDIT_POINTS * self._dimensions, self._dimensions)
+        seen = self._observe(points, _AUDIT_RUNS if self._surface.is_random else 1)
+        return seen[self._contradicts(chart, seen)]
+
+    def _contradicts(self, chart: Map, seen: Reals) -> Flags:
+        points, runs, unfinished, failed, true = self._columns(seen)
+        labels = chart.labels(points) if len(seen) else np.zeros(0, np.int64)
+        is_odd = failed != (labels == FAILED)
+        if not self._surface.is_random:
+            is_met = (true == 1).all(axis=0)
+            is_odd |= np.where(is_met, labels == INFEASIBLE, labels == FEASIBLE)
+        elif len(seen):
+            for claim, index in enumerate(chart.claims):
+                mean, sd = chart.contours[index].process.predict(points)
+                # The chance of so few true runs for the first kind of claim, else of so few false.
+                is_first, held = claim < len(true), true[claim % len(true)]
+                count = held if is_first else runs - held - unfinished
+                least = special.ndtr((mean if is_first else -mean) - chart.deviations * sd)
+                is_odd |= ~failed & (special.bdtr(count, runs.astype(int), least) < _SURPRISE)
+        return np.asarray(is_odd & (labels != UNDECIDED))

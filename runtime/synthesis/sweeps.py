@@ -1,0 +1,157 @@
+"""A probability or a mean at every point of a grid, with one error budget for them all."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from rxnc.runtime.kernel import Reals
+from rxnc.runtime.smc import means
+from rxnc.runtime.synthesis.boxes import scattered
+from rxnc.runtime.synthesis.surface import Failures, Summary, Surface
+
+# The first look is short, since a point where the model explodes is dear.
+_FIRST_RUNS, _GROWTH = 8, 2
+# Fewer values than this say too little about their variance to stop on it.
+_LEAST_RUNS = 128
+# `error` gives up on a point if none of this many runs satisfies the formula after `where`.
+_FRUITLESS_RUNS = 2**16
+_SMOOTHED_POINTS = 600
+
+
+class Estimates(NamedTuple):
+    """By point. Nothing is known where the estimate is NaN."""
+
+    estimate: Reals
+    interval: Reals
+    guarantee: str
+    failures: Failures
+
+
+class Effort(NamedTuple):
+    runs: int
+    """At each point, or with `error` the most."""
+    error: float | None
+    alpha: float
+
+
+def _looks(runs: int) -> list[int]:
+    count = max(math.ceil(math.log(runs / _FIRST_RUNS, _GROWTH)), 0)
+    return [min(_FIRST_RUNS * _GROWTH**look, runs) for look in range(count + 1)]
+
+
+def _mean_at(summary: Summary, point: int, known: means.Range, alpha: float) -> means.Mean:
+    """Of the surface's last value."""
+    size = int(summary.finished[point])
+    mean = float(summary.total[point, -1]) / size if size else math.nan
+    variance = float(summary.squares[point, -1]) / (size - 1) if size > 1 else math.nan
+    if size and not math.isfinite(summary.squares[point, -1]):
+        return means.Mean(mean, (-math.inf, math.inf), "none")
+    moments = means.Moments(size, mean, variance)
+    return means.of_moments(moments, int(summary.runs[point]) - size, known, alpha)
+
+
+def _sample(
+    surface: Surface, points: Reals, known: Sequence[means.Range], effort: Effort, values: int
+) -> tuple[Summary, Failures]:
+    """All points advance together, so that an early stop leaves each with an answer."""
+    summary, failures = Summary.empty(len(points), values), Failures()
+    memo, live, done = surface.control.memo(), np.arange(len(points)), 0
+    for stream, runs in enumerate(_looks(effort.runs)):
+        arrays, failed = surface.step(
+            memo,
+            lambda: surface.summarise(points[live], runs - done, stream),  # noqa: B023
+        )
+        fresh, done = Summary(*arrays), runs
+        failures |= {int(live[point]): failure for point, failure in failed.items()}
+        if surface.control.stop_reason:
+            whole = fresh.unfinished == 0
+            summary.absorb(live[whole], Summary(*(part[whole] for part in arrays)))
+            break
+        summary.absorb(live, fresh)
+        is_stuck = summary.unfinished[live] == runs
+        if effort.error and runs >= _FRUITLESS_RUNS:
+            is_stuck |= summary.finished[live] == 0
+        live = live[~is_stuck & ~np.isin(live, list(failures))]
+        if effort.error and runs >= _LEAST_RUNS:
+            errors = [_mean_at(summary, i, known[i], effort.alpha).error for i in live.tolist()]
+            live = live[np.array(errors) > effort.error]
+        if not live.size:
+            break
+    return summary, failures
+
+
+def on_grid(
+    surface: Surface, points: Reals, known: Sequence[means.Range], effort: Effort, values: int
+) -> Estimates:
+    """`values` is how many the surface has."""
+    each, looks = effort.alpha / len(points), len(_looks(effort.runs))
+    summary, failures = _sample(surface, points, known, effort._replace(alpha=each / looks), values)
+    alpha = each / looks if effort.error or surface.control.stop_reason else each
+    found = [_mean_at(summary, point, known[point], alpha) for point in range(len(points))]
+    estimate, interval = (np.array([mean[i] for mean in found], float) for i in range(2))
+    if not surface.is_random:
+        estimate = summary.mean[:, -1]
+        interval[summary.finished > 0] = estimate[summary.finished > 0, np.newaxis]
+    # A point of which nothing is known has the whole range for its interval, which cannot miss.
+    kinds = {mean.guarantee for mean in found}
+    guarantee = next(kind for kind in ("asymptotic", "exact", "none") if kind in kinds)
+    return Estimates(
+        estimate, interval, guarantee if surface.is_random else "deterministic", failures
+    )
+
+
+def smoothed(
+    surface: Surface, points: Reals, known: Sequence[means.Range], effort: Effort, values: int
+) -> Estimates:
+    """Each point of the grid shares the fate of the nearest that was run, if that went wrong."""
+    from scipy.spatial import KDTree
+
+    from rxnc.runtime.synthesis.gaussian import regress
+    from rxnc.runtime.synthesis.probit import Trials, classify
+
+    grid = design = surface.space.to_unit(points)
+    if len(grid) > _SMOOTHED_POINTS:
+        rng = np.random.default_rng(surface.control.seed)
+        design = scattered(rng, _SMOOTHED_POINTS, grid.shape[1])
+    summary, failed = _sample(surface, surface.space.from_unit(design), (), effort, values)
+    is_condition, total, variance = (
+        known[0].is_condition,
+        summary.total[:, -1],
+        summary.variance[:, -1],
+    )
+    usable = (
+        summary.finished > 0 if is_condition else np.isfinite(variance) & ~(summary.unfinished > 0)
+    )
+    usable[list(failed)] = False
+    nearest = KDTree(design).query(grid)[1]
+    failures = {
+        point: failed[near] for point, near in enumerate(nearest.tolist()) if near in failed
+    }
+    estimate, limits = np.full(len(grid), np.nan), np.array([ends[:2] for ends in known])
+    interval, has_answer = limits.copy(), usable[nearest]
+    if not has_answer.any():
+        return Estimates(estimate, interval, "none", failures)
+
+    deviations, runs = -special.ndtri(effort.alpha / len(grid) / 2), summary.runs[usable]
+    if is_condition:
+        counts = [total, total + summary.unfinished][: 1 + summary.unfinished[usable].any()]
+        fits = [classify(Trials(design[usable], k[usable], runs - k[usable])) for k in counts]
+        predictions = [process.predict(grid) for process in fits]
+        (low, low_sd), (high, high_sd) = predictions[0], predictions[-1]
+        middle = np.mean([special.ndtr(mean / np.hypot(1, sd)) for mean, sd in predictions], axis=0)
+        band = special.ndtr(
+            np.column_stack([low - deviations * low_sd, high + deviations * high_sd])
+        )
+    else:
+        # A few runs can all agree by chance, so each point borrows a little of the others' spread.
+        spread = (variance[usable] * (runs - 1) + variance[usable].mean()) / runs
+        middle, sd = regress(design[usable], total[usable] / runs, spread / runs).predict(grid)
+        band = np.column_stack([middle - deviations * sd, middle + deviations * sd])
+    estimate[has_answer] = np.clip(middle, *limits.T)[has_answer]
+    interval[has_answer] = np.clip(band, limits[:, :1], limits[:, 1:])[has_answer]
+    return Estimates(estimate, interval, "bayesian", failures)
