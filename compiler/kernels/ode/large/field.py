@@ -176,9 +176,9 @@ class TableField(Field):
         point = self._point(time, self._law_partials)
         for slot, partial in enumerate(self._law_partials):
             partials[slot] = point(partial)
-        with code.range(self._partial_count) as slot:
-            is_kept = (slot < len(self._law_partials)) & (abs(partials[slot]) < math.inf)
-            partials[slot] = select(is_kept, partials[slot], 0.0)
+        with code.range(self._partial_count) as i:
+            is_kept = (i < len(self._law_partials)) & (abs(partials[i]) < math.inf)
+            partials[i] = select(is_kept, partials[i], 0.0)
         add_products(partials, partials, self._terms, self._product_rule)
         self.matrix.clear()
         add_products(self.matrix.values, self._weights.values, partials, self._chain_rule)
