@@ -3,10 +3,13 @@
 import functools
 import math
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse, stats
+
+_EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 class Case(NamedTuple):
@@ -33,6 +36,9 @@ class Chain:
 
     def where(self, condition):
         return np.array([bool(condition(*state)) for state in self.states])
+
+    def inflow(self, law):
+        return self._rates @ law
 
     def advance(self, time, frozen=False, law=None):
         """The law after `time`, in which the `frozen` states are never left."""
@@ -112,6 +118,42 @@ def _passage(level, drift, time):
     return tail(level - drift * time) + math.exp(2 * drift * level) * tail(level + drift * time)
 
 
+def _holds_for(chain, hi, length, condition):
+    """F[0, hi] G[0, length]: the flow into stays that last, which at these odds never come twice."""
+    inside = chain.where(condition)
+    lasts = [chain.advance(length, ~inside, start)[inside].sum() for start in np.eye(len(inside))[inside]]
+    times, law, flows = np.linspace(0, hi, 201), None, []
+    for _ in times[1:]:
+        law = chain.advance(times[1], law=law)
+        flows.append(chain.inflow(law * ~inside)[inside] @ lasts)
+    return np.trapezoid([0, *flows], times)
+
+
+def relaxing_passage(start, level, rate, rest, sigma, time, doses=(), drop=0.5, step=0.25):
+    """Of an Ornstein-Uhlenbeck process that falls by `drop` at each dose, backwards in time on a
+    grid. A step is its exact Gaussian kernel, less the bridges that touch the level."""
+    cells = 50
+    places = level - drop / cells * (np.arange(int((level - start + 3) * cells / drop)) + 0.5)
+    decay = math.exp(-rate * step)
+    variance = sigma**2 * (1 - decay**2) / (2 * rate)
+    law = stats.norm(rest + (places[:, np.newaxis] - rest) * decay, math.sqrt(variance))
+    kernel = law.pdf(places) * drop / cells
+    touches = np.exp(-2 * np.outer(level - places, level - places) * decay / variance)
+    at_once, onward = law.sf(level)[:, 0] + (kernel * touches).sum(axis=1), kernel * (1 - touches)
+    chance = np.zeros(len(places))
+    for now in np.arange(time - step, -step / 2, -step):
+        chance = at_once + onward @ chance
+        if now in doses:
+            chance = np.append(chance[cells:], np.zeros(cells))
+    return math.exp(np.interp(-start, -places, np.log(chance + 1e-300)))
+
+
+def tumour(lethal):
+    """examples/tumour.rxn, in the logarithm of the volume."""
+    rest, doses = math.log(2000) - 0.1**2 / (2 * 0.05), (21, 28, 35, 42)
+    return relaxing_passage(math.log(50), math.log(lethal), 0.05, rest, 0.1, 60, doses, -math.log(0.6))
+
+
 STEADY, GROWING, DECAY = birth_death(10, 10, 1), birth_death(40, 1, 0.025), birth_death(100, 0, 1)
 BROWNIAN = "var x = 0\nx' = {} + noise(w)"
 RELAXING = "var x = 0\nx' = -x + noise(w)"
@@ -145,6 +187,7 @@ CASES = {
     "birth-death, steep": _jumps(
         birth_death(0, 0.002, 1), "F[0, 10] (X >= 4)", lambda c: c.until(0, 10, lambda x: x >= 4)
     ),
+    "birth-death, nested": _jumps(birth_death(10, 10, 1, top=80), "F[0, 10] G[0, 1] (X >= 30)", lambda c: _holds_for(c, 10, 1, lambda x: x >= 30)),
     "birth": Case(
         "species X = 0\n-> X @ 40", "F[0, 1] (X >= 92)", lambda: stats.poisson.sf(91, 40)
     ),
@@ -173,6 +216,9 @@ CASES = {
     "diffusion, both": Case(
         BROWNIAN.format(0), "F[0, 1] (x^2 >= 36)", lambda: 2 * _passage(6, 0, 1)
     ),
+    "diffusion, escape": Case(RELAXING, "F[0, 20] (x > 5.5)", lambda: relaxing_passage(0, 5.5, 1, 0, 1, 20, step=1 / 64)),
+    "tumour": Case((_EXAMPLES / "tumour.rxn").read_text("utf-8"), "F[0, 60] (volume >= 5900)", lambda: tumour(5900)),
+    "varying cells": Case("species X = 0\nrandom k ~ gamma(40, 1)\n-> X @ k", "F[0, 1] (X >= 125)", lambda: stats.nbinom.sf(124, 40, 0.5)),
     "diffusion, late": Case(
         RELAXING, "F[10, 10] (x < -5)", lambda: stats.norm.sf(5 / math.sqrt(0.5))
     ),

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from rxnc.compiler.ir import paths
-from rxnc.compiler.ir.expr import ZERO, Expr, find, make, postorder, state
+from rxnc.compiler.ir.expr import ZERO, Expr, find, fold, make, postorder, state
 from rxnc.compiler.ir.operators import COMPARISONS, CONNECTIVES, TEMPORAL
 
 T = TypeVar("T")
@@ -38,6 +38,14 @@ def fold_signed(root: Expr, combine: Callable[[Expr, bool, list[T]], T]) -> T:
 def is_lasting(node: Expr, is_wanted: bool) -> bool:
     """Whether a temporal operator asks for something all through its window, rather than once."""
     return (node.op == "always") == is_wanted
+
+
+def asks_to_last(formula: Expr) -> bool:
+    def combine(node: Expr, is_wanted: bool, inner: list[bool]) -> bool:
+        is_guarded = node.op == "until" and node.args[0] is not ZERO
+        return any(inner) or is_guarded or (node.op in TEMPORAL and is_lasting(node, is_wanted))
+
+    return fold_signed(formula, combine)
 
 
 def relaxed(formula: Expr, slack: Expr, respite: Expr) -> Expr:
@@ -94,7 +102,19 @@ def alternatives(formula: Expr) -> list[Expr]:
             return [node.with_args([*node.args[:3], goal]) for goal in inner[1]]
         return [node if is_wanted else make("not", node)]
 
-    return fold_signed(formula, combine)
+    return fold_signed(fold(formula, _as_temporal), combine)
+
+
+def _as_temporal(node: Expr, args: list[Expr]) -> Expr:
+    """`max[a, b](x) > c` is `F[a, b] (x > c)`, which is decided as soon as it happens."""
+    if node.op in ("lt", "le", "gt", "ge"):
+        for side, extremum in enumerate(args):
+            if extremum.op in ("maximum", "minimum") and not args[1 - side].varies:
+                lo, hi, args[side] = extremum.args
+                wants_high = (node.op in ("gt", "ge")) == (side == 0)
+                op = "eventually" if wants_high == (extremum.op == "maximum") else "always"
+                return make(op, lo, hi, make(node.op, *args))
+    return node.with_args(args)
 
 
 class Target(NamedTuple):

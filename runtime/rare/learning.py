@@ -12,7 +12,8 @@ from rxnc.runtime.rare import smoothing
 from rxnc.runtime.rare.proposals import BINS, EXACT, Easing, Proposal, Sample, Steered, regridded
 from rxnc.runtime.rare.trials import DeclinedError, effective_size
 
-_PROBE, _BISECTIONS, _HIT_SHARE = 192, 6, 0.06
+_RESOLUTION, _NO_SLACK = 1e-5, 1e-25
+_PROBE, _HIT_SHARE = 192, 0.06
 """A level is the hardest that this share of a probe's runs reach."""
 _HITS, _FEWEST_HITS, _MOST_RUNS = 300, 8, 2**14
 _LEAST_ESS = 30
@@ -86,19 +87,16 @@ class Learner:
         if _hit_share(reached := probe(0.0)) >= _HIT_SHARE:
             return 0.0, reached
         hard, easy, reached = 0.0, last, probe(last)
-        for step in range(6 * _BISECTIONS):
-            # The first level may be far too easy for the model's units.
-            if step >= _BISECTIONS and hard:
-                break
+        while _hit_share(reached) > 3 * _HIT_SHARE and easy - hard > _RESOLUTION * easy > _NO_SLACK:
             middle = (hard + easy) / 2
             if _hit_share(sample := probe(middle)) >= _HIT_SHARE:
                 easy, reached = middle, sample
             else:
                 hard = middle
-        if 0 < _hit_share(reached) < 5 * _HIT_SHARE:
+        if 0 < _hit_share(reached) < 6 * _HIT_SHARE:
             return easy, reached
         # The next molecule is a large step, and the levels short of it teach nothing.
-        for count in (_MOST_RUNS // 16, _MOST_RUNS):
+        for count in (_PROBE * 4, _MOST_RUNS):
             if np.count_nonzero((sample := probe(hard, count)).share) >= _FEWEST_HITS:
                 return hard, sample
         is_progress = easy < 0.9 * last and 0 < _hit_share(reached) < 0.9

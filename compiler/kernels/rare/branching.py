@@ -13,10 +13,13 @@ import math
 from functools import reduce
 
 from rxnc.compiler.codegen import random
-from rxnc.compiler.codegen.lanes import INT, Value, fma, maximum, select
+from rxnc.compiler.codegen.lanes import INT, Value, fma, maximum, minimum, select
 from rxnc.compiler.ir import goals
+from rxnc.compiler.kernels.contracts import Engine, Segment
 from rxnc.compiler.kernels.rare.progress import Progress
 from rxnc.compiler.kernels.run import Run
+
+_HALTS = 256
 
 
 class BranchedRun(Run):
@@ -64,11 +67,32 @@ class _Forecast:
         return -best if self._is_lasting else best
 
 
+class Halting(Engine):
+    """A jump engine whose waits are cut short now and then, so that a path can branch while its
+    score rises with time alone. Waits have no memory, so the law is the same."""
+
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine.run)
+        self._engine, self.state, self.block = engine, engine.state, engine.block
+
+    def start(self, lanes: Value) -> None:
+        self._engine.start(lanes)
+
+    def propose(self, lanes: Value, limit: Value) -> Segment:
+        run = self.run
+        halt = fma(run.constants[run.horizon], 1 / _HALTS, run.time.value)
+        return self._engine.propose(lanes, minimum(halt, limit))
+
+    def commit(self, segment: Segment) -> None:
+        self._engine.commit(segment)
+
+
 class Branching:
     def __init__(self, run: BranchedRun) -> None:
         self._run, self._progress = run, Progress(run)
         target = goals.target(run.request.values[0])
         self._forecast = _Forecast(run, target) if target else None
+        self.counts_time = goals.asks_to_last(run.request.values[0])
         self._highest, self._level = run.variable(), run.variable()
         # The clones on the way from the first ancestor to this run, last first.
         self._clones, self._left = run.array(run.request.choice("levels"), INT), run.array(1, INT)

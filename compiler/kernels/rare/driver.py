@@ -18,7 +18,7 @@ from rxnc.compiler.ir.expr import make
 from rxnc.compiler.kernels import roster
 from rxnc.compiler.kernels.contracts import Choice
 from rxnc.compiler.kernels.driver import Driver, choose_engine, new_code
-from rxnc.compiler.kernels.rare.branching import BranchedRun, Branching
+from rxnc.compiler.kernels.rare.branching import BranchedRun, Branching, Halting
 from rxnc.compiler.kernels.rare.steering import SteeredRun, steered
 from rxnc.compiler.kernels.request import Request
 from rxnc.runtime.abi import Manifest
@@ -83,6 +83,8 @@ class _Splitting(_Leading):
     def __init__(self, run: BranchedRun, choice: Choice) -> None:
         super().__init__(run, choice)
         self._branching = Branching(run)
+        if run.system.engine == "ssa" and self._branching.counts_time:
+            self.engine = Halting(self.engine)
 
     def _start(self, lanes: Value) -> None:
         super()._start(lanes)

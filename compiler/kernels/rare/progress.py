@@ -63,6 +63,9 @@ class Progress:
         lo, hi = map(self._point, node.args[:2])
         if goals.is_lasting(node, is_wanted):
             score = minimum(time / hi, 1.0)
+            if paths.is_flat(node):
+                # The monitor learns of a breach only in the step that follows it.
+                score = select((goal < 0.0) & (time >= lo), _TOO_EARLY, score)
         elif node.args[0] is ZERO:
             score = goal
         else:
