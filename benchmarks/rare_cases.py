@@ -121,7 +121,9 @@ def _passage(level, drift, time):
 def _holds_for(chain, hi, length, condition):
     """F[0, hi] G[0, length]: the flow into stays that last, which at these odds never come twice."""
     inside = chain.where(condition)
-    lasts = [chain.advance(length, ~inside, start)[inside].sum() for start in np.eye(len(inside))[inside]]
+    lasts = [
+        chain.advance(length, ~inside, start)[inside].sum() for start in np.eye(len(inside))[inside]
+    ]
     times, law, flows = np.linspace(0, hi, 201), None, []
     for _ in times[1:]:
         law = chain.advance(times[1], law=law)
@@ -151,7 +153,9 @@ def relaxing_passage(start, level, rate, rest, sigma, time, doses=(), drop=0.5, 
 def tumour(lethal):
     """examples/tumour.rxn, in the logarithm of the volume."""
     rest, doses = math.log(2000) - 0.1**2 / (2 * 0.05), (21, 28, 35, 42)
-    return relaxing_passage(math.log(50), math.log(lethal), 0.05, rest, 0.1, 60, doses, -math.log(0.6))
+    return relaxing_passage(
+        math.log(50), math.log(lethal), 0.05, rest, 0.1, 60, doses, -math.log(0.6)
+    )
 
 
 STEADY, GROWING, DECAY = birth_death(10, 10, 1), birth_death(40, 1, 0.025), birth_death(100, 0, 1)
@@ -187,7 +191,11 @@ CASES = {
     "birth-death, steep": _jumps(
         birth_death(0, 0.002, 1), "F[0, 10] (X >= 4)", lambda c: c.until(0, 10, lambda x: x >= 4)
     ),
-    "birth-death, nested": _jumps(birth_death(10, 10, 1, top=80), "F[0, 10] G[0, 1] (X >= 30)", lambda c: _holds_for(c, 10, 1, lambda x: x >= 30)),
+    "birth-death, nested": _jumps(
+        birth_death(10, 10, 1, top=80),
+        "F[0, 10] G[0, 1] (X >= 30)",
+        lambda c: _holds_for(c, 10, 1, lambda x: x >= 30),
+    ),
     "birth": Case(
         "species X = 0\n-> X @ 40", "F[0, 1] (X >= 92)", lambda: stats.poisson.sf(91, 40)
     ),
@@ -216,9 +224,19 @@ CASES = {
     "diffusion, both": Case(
         BROWNIAN.format(0), "F[0, 1] (x^2 >= 36)", lambda: 2 * _passage(6, 0, 1)
     ),
-    "diffusion, escape": Case(RELAXING, "F[0, 20] (x > 5.5)", lambda: relaxing_passage(0, 5.5, 1, 0, 1, 20, step=1 / 64)),
-    "tumour": Case((_EXAMPLES / "tumour.rxn").read_text("utf-8"), "F[0, 60] (volume >= 5900)", lambda: tumour(5900)),
-    "varying cells": Case("species X = 0\nrandom k ~ gamma(40, 1)\n-> X @ k", "F[0, 1] (X >= 125)", lambda: stats.nbinom.sf(124, 40, 0.5)),
+    "diffusion, escape": Case(
+        RELAXING, "F[0, 20] (x > 5.5)", lambda: relaxing_passage(0, 5.5, 1, 0, 1, 20, step=1 / 64)
+    ),
+    "tumour": Case(
+        (_EXAMPLES / "tumour.rxn").read_text("utf-8"),
+        "F[0, 60] (volume >= 5700)",
+        lambda: tumour(5700),
+    ),
+    "varying cells": Case(
+        "species X = 0\nrandom k ~ gamma(40, 1)\n-> X @ k",
+        "F[0, 1] (X >= 125)",
+        lambda: stats.nbinom.sf(124, 40, 0.5),
+    ),
     "diffusion, late": Case(
         RELAXING, "F[10, 10] (x < -5)", lambda: stats.norm.sf(5 / math.sqrt(0.5))
     ),

@@ -178,7 +178,7 @@ def _routes(
     for part in parts:
         kernels = _Kernels(plan, plain, ledger, (part, *(x for x in parts if x is not part)))
         found.append(Route(kernels.importance if can_be_steered(plan) else None, kernels.splitting))
-    return Routes(found, method, ledger, floor)
+    return Routes(found, method, ledger, floor, plain.manifest.approximation is not None)
 
 
 class _Kernels:

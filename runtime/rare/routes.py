@@ -76,8 +76,14 @@ class _Way:
 
 class Routes:
     def __init__(
-        self, routes: Sequence[Route], method: str | None, ledger: Ledger, floor: float = 0.0
+        self,
+        routes: Sequence[Route],
+        method: str | None,
+        ledger: Ledger,
+        floor: float,
+        is_approximate: bool,
     ) -> None:
+        self._is_approximate = is_approximate
         self._routes, self._method, self.ledger = routes, method, ledger
         self._floor = max(floor / len(routes), LEAST_PROBABILITY)
         self._ways: list[_Way] = []
@@ -90,20 +96,26 @@ class Routes:
     def refine(self, relative_error: float, alpha: float) -> Result:
         """Both ends of the interval are within a factor `1 + relative_error` of the estimate."""
         spread = math.log1p(relative_error) / _quantile(alpha, _FREEDOM)
-        if len(self._routes) == 1:
-            self._ways = self._ways or [
-                _Way(self._routes[0], self._method, self._floor, self.ledger)
-            ]
-            return _summed([self._ways[0].refine(spread)], alpha)
-        total = 0.0
-        for route in self._routes[len(self._ways) :]:
-            floor = max(total * _NEGLIGIBLE, self._floor)
-            self._ways.append(_Way(route, self._method, floor, self.ledger))
-            total += self._ways[-1].refine(_ROUGH_SPREAD).estimate
-        rough = [way.refine(_ROUGH_SPREAD).estimate for way in self._ways]
+        parts = self._refine_all(spread)
+        if self._is_approximate:
+            # Far in the tail, the engine's own error may exceed a spread that came out small.
+            parts = [x._replace(spread=max(x.spread, spread)) for x in parts]
+        return _summed(parts, alpha)
+
+    def _refine_all(self, spread: float) -> list[Found]:
+        roughly = _ROUGH_SPREAD if len(self._routes) > 1 else spread
+        rough: list[Found] = []
+        for place, route in enumerate(self._routes):
+            if place == len(self._ways):
+                floor = max(sum(x.estimate for x in rough) * _NEGLIGIBLE, self._floor)
+                self._ways.append(_Way(route, self._method, floor, self.ledger))
+            rough.append(self._ways[place].refine(roughly))
+        if len(rough) == 1:
+            return rough
         # Variances in proportion to the routes' shares add up to the one that is wanted.
-        spreads = [min(0.9 * spread * math.sqrt(sum(rough) / x), _ROUGH_SPREAD) for x in rough]
-        return _summed(list(map(_Way.refine, self._ways, spreads)), alpha)
+        total = sum(x.estimate for x in rough)
+        spreads = [min(0.9 * spread * math.sqrt(total / x.estimate), roughly) for x in rough]
+        return list(map(_Way.refine, self._ways, spreads))
 
 
 def _summed(parts: Sequence[Found], alpha: float) -> Result:

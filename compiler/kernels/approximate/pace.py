@@ -15,6 +15,8 @@ _TARGET = 0.08
 """The step aimed at, in units of the shortest time scale that the last one showed."""
 _FIRST, _LONGEST = 1e-5, 1 / 32
 """Shares of the horizon."""
+_IN_THE_TAIL = 0.5
+"""Steps are shorter for a rare event, whose log probability magnifies their error."""
 _MAX_GROWTH, _MAX_SHRINKAGE, _AFTER_EVENT = 2.0, 0.25, 1 / 16
 _SHORTEST = 1e-14
 """A share of the time."""
@@ -30,6 +32,7 @@ class Pace:
     def __init__(self, step: Step) -> None:
         self._step, self._space, run = step, step.space, step.space.run
         self._run, self._h, self._caution = run, run.variable(), run.variable()
+        self._fineness = _IN_THE_TAIL if run.request.choice("rare") else 1.0
         self._travel, self._spread = run.array(step.space.size), run.array(step.space.size)
         self._least = step.space.numbers(
             [_FEW_MOLECULES if c.is_count else _NOTHING for c in run.system.components]
@@ -101,12 +104,12 @@ class Pace:
             self._travel.set(i, fma(abs(step.slopes[1][i]), h, travel), accepted)
             self._spread.set(i, fma(step.variance[i], h, spread), accepted)
 
-        factor = rough_pow(worst.value * (1 / _TARGET), -0.5)
+        factor = rough_pow(worst.value * (1 / (_TARGET * self._fineness)), -0.5)
         wanted = minimum(factor * sqrt(h * self.h), self.h * _MAX_GROWTH)
         # A step that something else cut short says little about a whole one.
         shortest = self.h * select(factor < 1.0, _MAX_SHRINKAGE, 0.95)
         following = select(rejected, h * _MAX_SHRINKAGE, maximum(wanted, shortest))
-        self._h.set(minimum(following, horizon * _LONGEST), lanes)
+        self._h.set(minimum(following, horizon * (_LONGEST * self._fineness)), lanes)
         self._caution.set(self._caution.value * _MAX_GROWTH, lanes)
         is_stuck = lanes & ~(following > fma(step.time, _SHORTEST, _NOTHING))
         return rejected, is_stuck & (step.end > step.time), culprit.value
