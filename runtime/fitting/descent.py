@@ -47,8 +47,9 @@ class Ends(NamedTuple):
     def joined(parts: Sequence[Sequence[Reals]]) -> Ends:
         return Ends(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def rows(self, chosen: NDArray[np.int64]) -> Ends:
-        return Ends(*(column[chosen] for column in self))  # type: ignore[arg-type]
+    def ranked(self) -> Ends:
+        order = np.argsort(self.values, kind="stable")
+        return Ends(*(column[order] for column in self))  # type: ignore[arg-type]
 
 
 Descent = Callable[[Objective, Reals, Goal, Control], Ends]

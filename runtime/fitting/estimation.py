@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,8 @@ from rxnc.runtime.control import Control
 from rxnc.runtime.fitting.descent import Ends
 from rxnc.runtime.fitting.multistart import Strategy, multistart
 from rxnc.runtime.fitting.objective import Objective
+from rxnc.runtime.fitting.penalties import Penalty
+from rxnc.runtime.fitting.sparsity import rounded, sharpened
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.likelihood import Detail
 
@@ -22,20 +25,23 @@ class Estimate:
     """Of the objective, with any penalty or prior."""
     ends: Ends
     """Of all the starts, best first."""
+    penalties: Sequence[Penalty] = ()
 
 
 def estimate(
-    objective: Objective, strategy: Strategy, guesses: Reals, control: Control
+    objective: Objective, strategy: Strategy, guesses: Reals, control: Control, penalties: Sequence[Penalty] = ()
 ) -> Estimate:
     """`guesses` are rows of natural values to start from, beside random ones."""
     coordinates = objective.coordinates
     guesses = np.clip(guesses, *coordinates.space.box)
-    ends = multistart(objective, strategy, coordinates.of(guesses), control)
-    ends = ends.rows(np.argsort(ends.values, kind="stable"))
+    ends = multistart(rounded(objective, penalties), strategy, coordinates.of(guesses), control)
+    ends = ends.ranked()
+    if any(penalty.kink for penalty in penalties) and ends.values[0] < np.inf:
+        ends = sharpened(objective, penalties, ends, control).ranked()
     if ends.values[0] == np.inf:
         if control.stop_reason:
             raise ExperimentError(f"stopped ({control.stop_reason}) before any start had a value")
         failures = objective.likelihood.evaluate(guesses[:1], Detail.CURVATURE, control).failures
         why = f"; at the declared values, {failures[0]}" if failures else ""
         raise ExperimentError(f"every start failed ({len(ends.values)} were tried){why}")
-    return Estimate(coordinates.natural(ends.points[0]), float(ends.values[0]), ends)
+    return Estimate(coordinates.natural(ends.points[0]), float(ends.values[0]), ends, penalties)

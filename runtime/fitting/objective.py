@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
@@ -27,8 +28,14 @@ class Local(NamedTuple):
 class Term(Protocol):
     """Something added to the negative log-likelihood, such as a penalty."""
 
-    def __call__(self, natural: Reals, detail: Detail) -> tuple[Reals, Reals | None, Reals | None]:
-        """Its values, gradients and positive semidefinite curvatures, as far as `detail` asks."""
+    def __call__(self, x: Reals, detail: Detail) -> tuple[Reals, Reals | None, Reals | None]:
+        """Values, gradients and positive semidefinite curvatures. None stands for zeros."""
+
+
+class Part(NamedTuple):
+    members: NDArray[np.int64]
+    """The parameters that the term is a function of."""
+    term: Term
 
 
 class Coordinates:
@@ -43,6 +50,7 @@ class Coordinates:
         self._origin = np.where(np.isfinite(lo), lo, middle - far)
         self.width = np.where(np.isfinite(hi), hi, middle + far) - self._origin
         self.lo, self.hi = self.of(space.box)
+        self._zero = np.where(space.is_logarithmic, np.nan, self.of(np.zeros(len(lo))))
 
     def of(self, natural: Reals) -> Reals:
         return np.asarray((self.space.scaled(natural) - self._origin) / self.width)
@@ -50,6 +58,7 @@ class Coordinates:
     def natural(self, points: Reals) -> Reals:
         lo, hi = self.space.box
         inside = np.clip(self.space.unscaled(self._origin + points * self.width), lo, hi)
+        inside = np.where(points == self._zero, 0.0, inside)
         return np.where(points <= self.lo, lo, np.where(points >= self.hi, hi, inside))
 
     def slopes(self, natural: Reals) -> Reals:
@@ -63,22 +72,30 @@ class Objective:
 
     likelihood: Likelihood
     coordinates: Coordinates
-    terms: tuple[Term, ...] = ()
+    parts: tuple[Part, ...] = ()
 
     def __call__(self, points: Reals, detail: Detail, control: Control) -> Local:
         """A point at which anything is not finite has an infinite value and zero derivatives."""
         natural = self.coordinates.natural(points)
         found = self.likelihood.evaluate(natural, detail, control)
-        parts = [found.nllh, found.gradient, found.curvature][: detail + 1]
+        value, slopes = found.nllh.copy(), self.coordinates.slopes(natural)
+        gradient, curvature = slopes[:, :0], slopes[:, :0, None]
         with np.errstate(all="ignore"):
-            for term in self.terms:
-                parts = [a + b for a, b in zip(parts, term(natural, detail), strict=False)]  # type: ignore[operator]
-            slopes = self.coordinates.slopes(natural)
-            value, gradient, curvature = np.array(parts[0]), slopes[:, :0], slopes[:, :0, None]
             if detail >= Detail.GRADIENT:
-                gradient = slopes * parts[1]
+                gradient = np.array(found.gradient)
             if detail == Detail.CURVATURE:
-                curvature = slopes[:, :, None] * parts[2] * slopes[:, None, :]
+                curvature = np.array(found.curvature)
+            for members, term in self.parts:
+                added, slope, bend = term(natural[:, members], detail)
+                value += added
+                if gradient.size and slope is not None:
+                    gradient[:, members] += slope
+                if curvature.size and bend is not None:
+                    curvature[:, members[:, None], members] += bend
+            if gradient.size:
+                gradient *= slopes
+            if curvature.size:
+                curvature *= slopes[:, :, None] * slopes[:, None, :]
             has_failed = ~np.isfinite(value + gradient.sum(1) + curvature.sum((1, 2)))
         value[has_failed], gradient[has_failed], curvature[has_failed] = np.inf, 0.0, 0.0
         return Local(value, gradient, curvature)

@@ -14,6 +14,7 @@ from rxnc.compiler.extras import require
 from rxnc.datasets import calibration, sources
 from rxnc.layout import table
 from rxnc.options import FRACTION, Kind, one_of, option, whole
+from rxnc.penalties import PENALTIES, penalties_of
 from rxnc.planning import Plan
 from rxnc.runtime.control import Control
 from rxnc.runtime.fitting.descent import DESCENTS
@@ -66,6 +67,7 @@ class SearchOptions(options.Options):
 
 @dataclass(frozen=True, kw_only=True)
 class Options(SearchOptions):
+    penalty: tuple[Any, ...] = option((), PENALTIES, "Added to the negative log-likelihood.")
     objective: str = option("likelihood", one_of("likelihood"), "What the fit optimises.")
 
 
@@ -141,8 +143,9 @@ def objective_of(plan: Plan[Any], control: Control) -> tuple[Objective, list[str
 
 def run(plan: Plan[Options], control: Control) -> Fitted:
     objective, notes = objective_of(plan, control)
-    strategy, guesses = plan.options.strategy, objective.coordinates.space.nominal[None]
-    best = estimate(objective, strategy, guesses, control)
+    strategy, space = plan.options.strategy, objective.coordinates.space
+    penalties = penalties_of(plan, space, plan.options.penalty)
+    best = estimate(objective, strategy, space.nominal[None], control, penalties)
     result = described(objective, best, strategy.name, plan.options.confidence, control)
     result.notes[:0] = notes
     return result
@@ -160,14 +163,15 @@ def described(
     slopes = coordinates.slopes(natural)
     information = local.curvature[0] * np.outer(slopes, slopes)
     spread = uncertainty(coordinates, natural, information, confidence)
-    nllh, free = float(local.nllh[0]), len(names)
+    removed = sum(int(np.sum(natural[p.members] == 0)) for p in best.penalties if p.kink)
+    nllh, free = float(local.nllh[0]), len(names) - removed
     return Fitted(
         method=method,
         stopped=control.stop_reason,
         notes=_warnings(coordinates, best),
         parameters=dict(zip(names, natural.tolist(), strict=True)),
         nllh=nllh,
-        objective=best.value if objective.terms else nllh,
+        objective=best.value if objective.parts or best.penalties else nllh,
         chi2=float(local.chi2[0]),
         intervals=dict(zip(names, map(tuple, spread.intervals.tolist()), strict=True)),
         confidence=confidence,
@@ -189,7 +193,9 @@ def described(
 
 def _warnings(coordinates: Coordinates, best: Estimate) -> list[str]:
     notes, ends, space = [], best.ends, coordinates.space
-    is_at_end = (best.natural == space.box).any(0)
+    is_at_end = (best.natural == space.box).any(0) & (best.natural != 0)
+    if best.penalties:
+        notes.append("the intervals are the likelihood's, and make no allowance for the penalty")
     if is_at_end.any():
         names = ", ".join(space.names[i] for i in np.flatnonzero(is_at_end))
         notes.append(f"at an end of the range, so a wider one may fit better: {names}")

@@ -1,0 +1,39 @@
+"""Runs pyPESTO with Fides from random starts, and prints where each ended as JSON.
+
+    python benchmarks/multistart_peer.py PROBLEM.yaml BUILD_FOLDER CPU_SECONDS
+
+It needs pypesto, fides and amici, and nothing of rxnc. Every setting is pyPESTO's default. Building
+the model is not timed.
+"""
+
+import json
+import logging
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import petab.v1 as petab
+from pypesto.optimize import FidesOptimizer, minimize
+from pypesto.petab import PetabImporter
+
+
+def main(path, folder, seconds):
+    logging.disable(logging.CRITICAL)
+    np.random.seed(1)
+    importer = PetabImporter(
+        petab.Problem.from_yaml(path),
+        output_folder=str(Path(folder) / "model"),
+        model_name=Path(path).stem,
+        validate_petab=False,
+    )
+    problem = importer.create_problem(verbose=False)
+    values, began = [], time.process_time()
+    while time.process_time() - began < float(seconds):
+        found = minimize(problem, FidesOptimizer(verbose=0), n_starts=1, progress_bar=False)
+        values += [float(value) for value in found.optimize_result.fval]
+    print(json.dumps({"seconds": time.process_time() - began, "values": values}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

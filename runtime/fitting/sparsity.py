@@ -1,0 +1,81 @@
+"""Fits whose penalties have corners.
+
+The corners are rounded, and then sharpened in stages. At each stage the rounded optimum is a lower
+bound, and its proximal point, which has exact zeros, gives an upper one. The two must meet.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rxnc.runtime.control import Control
+from rxnc.runtime.fitting.descent import DESCENTS, Ends, Goal
+from rxnc.runtime.fitting.objective import Objective, Part
+from rxnc.runtime.fitting.penalties import Envelope, Penalty
+from rxnc.runtime.kernel import Reals
+
+_FIRST_GAP = 0.1
+"""About how far the first envelope lies below a kink."""
+_SHARPENING, _STAGES = 10.0, 24
+_GAP = 1e-7
+_MOST_SHARPENED = 64
+
+
+def _step(penalty: Penalty, stage: int) -> float:
+    assert penalty.kink
+    return _FIRST_GAP / len(penalty.members) / penalty.kink.strength**2 / _SHARPENING**stage
+
+
+def _smooth(objective: Objective, penalties: Sequence[Penalty]) -> Objective:
+    parts = [Part(p.members, p.smooth) for p in penalties if p.smooth]
+    return replace(objective, parts=(*objective.parts, *parts))
+
+
+def rounded(objective: Objective, penalties: Sequence[Penalty], stage: int = 0) -> Objective:
+    objective = _smooth(objective, penalties)
+    parts = [Part(p.members, Envelope(p.kink, _step(p, stage))) for p in penalties if p.kink]
+    return replace(objective, parts=(*objective.parts, *parts))
+
+
+def sharpened(
+    objective: Objective, penalties: Sequence[Penalty], ends: Ends, control: Control
+) -> Ends:
+    """From the ends of `rounded`, best first, to those under the penalties themselves. No two of
+    their kinks may share a parameter."""
+    kinks = [(p, p.kink) for p in penalties if p.kink]
+    coordinates, smooth = objective.coordinates, _smooth(objective, penalties)
+    unhurried = Control(control.seed, control.executor)
+
+    def snapped(natural: Reals, stage: int) -> tuple[Reals, Reals]:
+        natural = natural.copy()
+        for penalty, kink in kinks:
+            nearest = kink.proximal(natural[:, penalty.members], _step(penalty, stage))
+            natural[:, penalty.members] = nearest
+        natural = np.clip(natural, *coordinates.space.box)
+        values = smooth.values(coordinates.of(natural), unhurried)
+        return natural, values + sum(kink.value(natural[:, p.members]) for p, kink in kinks)
+
+    points, bounds, has_converged, evaluations = (np.array(column) for column in ends)
+    values = np.full(len(points), np.inf)
+    live = np.flatnonzero(np.isfinite(bounds))
+    for stage in range(_STAGES):
+        natural = coordinates.natural(points[live])
+        nearest, values[live] = snapped(natural, stage)
+        points[live] = coordinates.of(nearest)
+        is_done = (values[live] - bounds[live] < _GAP) & (stage > 3)
+        has_converged[live] = is_done
+        goes_on = ~is_done & (bounds[live] < values.min() + _FIRST_GAP)
+        goes_on &= np.cumsum(goes_on) <= _MOST_SHARPENED
+        live = live[goes_on]
+        if not len(live) or control.stop_reason or stage == _STAGES - 1:
+            break
+        # An optimum's distance from its proximal point shrinks with the step.
+        starts = coordinates.of((nearest + (natural - nearest) / _SHARPENING)[goes_on])
+        sharper = rounded(objective, penalties, stage + 1)
+        found = DESCENTS["trust_region"](sharper, starts, Goal(tolerance=1e-12), control)
+        points[live], bounds[live] = found.points, found.values
+        evaluations[live] += found.evaluations
+    return Ends(points, values, has_converged, evaluations)
