@@ -114,7 +114,9 @@ def _mcp(read: _Arguments, strength: float, gamma: Any = 2, names: Any = None) -
 
 def _log_sum(read: _Arguments, strength: float, eta: Any = 1, names: Any = None) -> list[Penalty]:
     eta = read.number(eta, "`eta`", 0)
-    return [Penalty(read.members(names), forms.LogTaper(strength, eta), forms.Lasso(strength * eta))]
+    return [
+        Penalty(read.members(names), forms.LogTaper(strength, eta), forms.Lasso(strength * eta))
+    ]
 
 
 def _group_lasso(read: _Arguments, strength: float, *groups: Any) -> list[Penalty]:
@@ -130,7 +132,9 @@ def _nuclear(read: _Arguments, strength: float, rows: Any) -> list[Penalty]:
     return [Penalty(read.members(sum(rows, ())), kink=forms.Nuclear(strength, len(rows)))]
 
 
-def _mahalanobis(read: _Arguments, strength: float, matrix: Any, names: Any = None) -> list[Penalty]:
+def _mahalanobis(
+    read: _Arguments, strength: float, matrix: Any, names: Any = None
+) -> list[Penalty]:
     members, rows = read.members(names), read.rows(matrix, "the matrix")
     factor = np.array([read.vector(row, "a row", len(members)) for row in rows])
     return [Penalty(members, forms.Quadratic(strength * factor.T @ factor, np.zeros(len(members))))]
@@ -174,7 +178,9 @@ def _calls(plan: Plan[Any], item: Call | str) -> tuple[Call, ...]:
         return (item,)
     # Text from Python is read as the option of a statement would be.
     statement = f"simulate until 1 with penalty = {item}"
-    value = reader.extend(plan.model, statement, "<penalty>").experiments[0].options["penalty"].value
+    value = (
+        reader.extend(plan.model, statement, "<penalty>").experiments[0].options["penalty"].value
+    )
     calls = _listed(value)
     if calls is None or not all(isinstance(call, Call) for call in calls):
         raise error(f"`penalty` must be {PENALTIES.description}, not `{item}`")

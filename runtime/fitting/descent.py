@@ -27,6 +27,8 @@ _PATIENCE = 30
 class Goal:
     tolerance: float = 1e-9
     """A start has converged when a step promises less than this."""
+    least_pace: float = 1e-7
+    """Or when a whole window of steps has gained less than this."""
     iterations: int = 1000
     margin: float = math.inf
     """A start may be dropped if it will not come this near to the group's best, or to `best`."""
@@ -94,10 +96,11 @@ def _together(
         is_poor = ~(gained > 0.25 * np.abs(promised))
         grown = np.where(gained > 0.75 * promised, 2 * used, 0.0).clip(reach[live], _MOST_REACH)
         reach[live] = np.where(is_poor, np.fmin(used, reach[live]) / 4, grown)
-        is_done = (np.abs(promised) <= goal.tolerance) | (reach[live] < 1e-15)
-        ends.has_converged[live[is_done]] = True
         pace = history[iteration % _WINDOW, live] - values[live]
         history[iteration % _WINDOW] = values
+        is_done = (np.abs(promised) <= goal.tolerance) | (reach[live] < 1e-15)
+        is_done |= (pace < goal.least_pace) & is_better
+        ends.has_converged[live[is_done]] = True
         gap = values[live] - min(goal.best, values.min()) - goal.margin
         live = live[~is_done & ~(gap > _PATIENCE * pace)]
         control.attend(len(points) - len(live), len(points))

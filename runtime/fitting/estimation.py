@@ -29,7 +29,11 @@ class Estimate:
 
 
 def estimate(
-    objective: Objective, strategy: Strategy, guesses: Reals, control: Control, penalties: Sequence[Penalty] = ()
+    objective: Objective,
+    strategy: Strategy,
+    guesses: Reals,
+    control: Control,
+    penalties: Sequence[Penalty] = (),
 ) -> Estimate:
     """`guesses` are rows of natural values to start from, beside random ones."""
     coordinates = objective.coordinates

@@ -61,7 +61,9 @@ class Nuclear:
     rows: int
 
     def value(self, x: Reals) -> Reals:
-        return np.asarray(self.strength * np.linalg.svdvals(x.reshape(len(x), self.rows, -1)).sum(1))
+        return np.asarray(
+            self.strength * np.linalg.svdvals(x.reshape(len(x), self.rows, -1)).sum(1)
+        )
 
     def proximal(self, x: Reals, step: float) -> Reals:
         left, values, right = np.linalg.svd(x.reshape(len(x), self.rows, -1), full_matrices=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -107,24 +108,30 @@ class Fitted(Result):
         return frame.rename_axis("parameter")
 
     def summary(self) -> list[str]:
-        def shown(end: float) -> str:
-            return f"{end:.5g}" if math.isfinite(end) else "open"
-
-        body = [
-            [name, f"{self.parameters[name]:.6g}", f"[{shown(lo)}, {shown(hi)}]"]
-            for name, (lo, hi) in self.intervals.items()
-        ]
         is_plain = math.isclose(self.objective, self.nllh, rel_tol=1e-6, abs_tol=1e-4)
         objective = "" if is_plain else f"objective {self.objective:.8g}, "
         failed = f", {self.failed:,} failed" if self.failed else ""
         return [
-            *table([["", "estimate", f"{100 * self.confidence:g}% interval"], *body]),
+            *table(interval_rows(self.parameters, self.intervals, self.confidence)),
             f"{objective}nllh {self.nllh:.8g}, AIC {self.aic:.6g}, BIC {self.bic:.6g}, "
             f"{self.measurements:,} measurements",
             f"{self.method}: {self.reached:,} of {self.starts:,} starts came within "
             f"{AGREEMENT:g} of the best value{failed}",
             *self.identifiability,
         ]
+
+
+def interval_rows(
+    estimates: Mapping[str, float], intervals: Mapping[str, tuple[float, float]], confidence: float
+) -> list[list[str]]:
+    def shown(end: float) -> str:
+        return "unknown" if math.isnan(end) else "open" if math.isinf(end) else f"{end:.6g}"
+
+    body = [
+        [name, f"{estimates[name]:.6g}", f"[{shown(lo)}, {shown(hi)}]"]
+        for name, (lo, hi) in intervals.items()
+    ]
+    return [["", "estimate", f"{100 * confidence:g}% interval"], *body]
 
 
 def queries(plan: Plan[Any]) -> list[Query]:
