@@ -84,7 +84,9 @@ def store(name: str, payload: bytes) -> None:
             os.replace(draft, folder / (name + _SUFFIX))
         finally:
             Path(draft).unlink(missing_ok=True)
-    shrink(limit)
+    # Listing the folder is slow, so it is done about once for each hundredth of the limit written.
+    if int.from_bytes(os.urandom(4)) * limit < 2**32 * 100 * len(payload):
+        shrink(limit)
 
 
 def size_limit() -> int:
