@@ -193,18 +193,16 @@ def _read(plan: Plan[Any], space: Space, call: Call) -> list[Penalty]:
         raise error(f"there is no penalty `{call.name}`", hint=hint)
     form, read, args = _FORMS[call.name], _Arguments(plan, space, call.name), list(call.args)
     signature, keywords = inspect.signature(form), {}
-    last = args[-1] if len(args) > 1 else None
-    if "names" in signature.parameters and isinstance(last, tuple):
-        if all(isinstance(x, str) for x in last):
-            keywords["names"] = args.pop()
+    last = args[-1] if len(args) > 1 and isinstance(args[-1], tuple) else [None]
+    if "names" in signature.parameters and all(isinstance(x, str) for x in last):
+        keywords["names"] = args.pop()
     try:
         signature.bind(read, *args, **keywords)
     except TypeError:
         usage = ", ".join(list(signature.parameters)[1:])
         raise read.fault(f"the arguments are ({usage})") from None
-    if args[0] == 0 or (isinstance(args[0], Expr) and plan.number(args[0]) == 0):
-        if call.name != "constrained_lasso":
-            return []
+    if form is not _constrained_lasso and read.number(args[0], "the strength") == 0:
+        return []
     return form(read, read.number(args[0], "the first argument", 0), *args[1:], **keywords)
 
 

@@ -9,20 +9,24 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rxnc.runtime.control import Control
+from rxnc.runtime.executor import Threads
 from rxnc.runtime.fitting import searches
-from rxnc.runtime.fitting.descent import DESCENTS, Ends, Goal
+from rxnc.runtime.fitting.descent import DESCENTS, Descent, Ends, Goal
 from rxnc.runtime.fitting.objective import Objective
 from rxnc.runtime.kernel import Reals
 
 AGREEMENT = 0.1
 """A start has reached the best value if it ends this near to it."""
-ENOUGH_AGREE = 4
+_ENOUGH_AGREE = 4
 _GROUP = 64
 _MOST_GROUPS = 16
 _DRAWS = 8
 """Each start is the best of so many random points."""
-_MOST_STARTS = 2048
-_WORK = 1e8
+_LEADERS = 2
+_POINTS = 2000
+"""That a global search may try, for each parameter."""
+_LEAST_STARTS, _MOST_STARTS = 256, 2048
+_WORK = 1e7
 """Evaluations times parameters times measurements, after which no more starts are chosen."""
 
 
@@ -52,6 +56,48 @@ def _drawn(objective: Objective, count: int, rng: np.random.Generator, control: 
     return np.asarray(points[np.arange(count), values.argmin(1)])
 
 
+def _rough(objective: Objective) -> Objective:
+    return replace(objective, likelihood=objective.rough or objective.likelihood)
+
+
+def _explored(
+    descent: Descent, objective: Objective, starts: Reals, goal: Goal, control: Control
+) -> Ends:
+    """Descends roughly. Then the leaders go on at full accuracy, with any start that the rough
+    likelihood has misjudged by enough to matter. Every value that is given is accurate."""
+    loose = replace(goal, tolerance=1e-5, least_pace=1e-3, margin=goal.margin - 1e-2)
+    ends = descent(_rough(objective), starts, loose, control)
+    values = objective.values(ends.points, Control(control.seed, control.executor))
+    with np.errstate(invalid="ignore"):
+        doubt = np.abs(values - ends.values)
+        is_near = values - 10 * doubt < min(goal.best, values.min()) + goal.margin + AGREEMENT
+    is_leading = values <= np.sort(values)[:_LEADERS][-1]
+    rows = np.flatnonzero(is_near & (is_leading | (doubt > AGREEMENT / 10)))
+    ends = ends._replace(values=values)
+    if len(rows) and not control.stop_reason:
+        finished = descent(objective, ends.points[rows], goal, control)
+        ends.evaluations[rows] += finished.evaluations
+        is_kept = finished.values < math.inf
+        for column, better in zip(ends[:3], finished[:3], strict=True):
+            column[rows[is_kept]] = better[is_kept]
+    return ends
+
+
+def _searched(
+    objective: Objective, strategy: Strategy, best: float, number: int, control: Control
+) -> Ends:
+    rng, dimensions = np.random.default_rng([control.seed, number]), len(objective.coordinates.lo)
+    function = functools.partial(objective.values, control=control)
+    budget = strategy.evaluations or _POINTS * dimensions
+    found = searches.minimize(str(strategy.search), function, dimensions, budget, rng, control)
+    spent = np.array([found.evaluations])
+    if not strategy.descent or control.stop_reason:
+        return Ends(found.point[None], np.array([found.value]), np.array([False]), spent)
+    goal = Goal(margin=strategy.margin, best=best)
+    ends = DESCENTS[strategy.descent](objective, found.point[None], goal, control)
+    return ends._replace(evaluations=ends.evaluations + spent)
+
+
 def _group(
     objective: Objective,
     strategy: Strategy,
@@ -61,22 +107,19 @@ def _group(
     control: Control,
 ) -> Ends:
     """The starts with these numbers."""
-    rng, dimensions = np.random.default_rng([control.seed, numbers.start]), guesses.shape[1]
-    goal, spent = Goal(margin=strategy.margin, best=best), 0
     if strategy.search:
-        budget = strategy.evaluations or 2000 * dimensions
-        function = functools.partial(objective.values, control=control)
-        found = searches.minimize(strategy.search, function, dimensions, budget, rng, control)
-        starts, spent = found.point[None], found.evaluations
-        if not strategy.descent:
-            return Ends(starts, np.array([found.value]), np.array([False]), np.array([spent]))
-    else:
-        starts, guesses = _drawn(objective, len(numbers), rng, control), guesses[numbers.start :]
-        guesses = guesses[np.isfinite(objective.values(guesses, control))][: len(starts)]
+        return _searched(objective, strategy, best, numbers.start, control)
+    rng = np.random.default_rng([control.seed, numbers.start])
+    starts = _drawn(_rough(objective), len(numbers), rng, control)
+    if len(guesses := guesses[numbers.start : numbers.stop]):
+        guesses = guesses[np.isfinite(objective.values(guesses, control))]
         starts[: len(guesses)] = guesses
-        goal = replace(goal, iterations=strategy.evaluations or goal.iterations)
-    ends = DESCENTS[str(strategy.descent)](objective, starts, goal, control)
-    return ends._replace(evaluations=ends.evaluations + spent)
+    goal = Goal(margin=strategy.margin, best=best)
+    goal = replace(goal, iterations=strategy.evaluations or goal.iterations)
+    descent = DESCENTS[str(strategy.descent)]
+    if objective.rough is None:
+        return descent(objective, starts, goal, control)
+    return _explored(descent, objective, starts, goal, control)
 
 
 def _next_total(objective: Objective, strategy: Strategy, ends: Ends | None) -> int:
@@ -90,11 +133,14 @@ def _next_total(objective: Objective, strategy: Strategy, ends: Ends | None) -> 
         return min(strategy.starts, done + _GROUP * _MOST_GROUPS)
     if ends is None:
         return _GROUP
-    work = int(ends.evaluations.sum()) * dimensions * objective.likelihood.measurements
-    is_settled = agreeing(ends.values) >= ENOUGH_AGREE and done >= 16 * dimensions
-    if is_settled or work > _WORK / 2:
+    agree = agreeing(ends.values)
+    if agree >= 0.9 * done or (
+        agree >= _ENOUGH_AGREE and done >= max(_LEAST_STARTS, 16 * dimensions)
+    ):
         return done
-    return min(2 * done, _MOST_STARTS)
+    work = int(ends.evaluations.sum()) * dimensions * objective.likelihood.measurements
+    affordable = round(done * _WORK / max(work, 1) / _GROUP) * _GROUP
+    return min(2 * done, affordable, _MOST_STARTS)
 
 
 def multistart(objective: Objective, strategy: Strategy, guesses: Reals, control: Control) -> Ends:
@@ -104,6 +150,9 @@ def multistart(objective: Objective, strategy: Strategy, guesses: Reals, control
     def more(done: int, total: int, best: float) -> list[Reals]:
         groups = [range(first, min(first + size, total)) for first in range(done, total, size)]
         run = functools.partial(_group, objective, strategy, guesses, best)
+        if isinstance(control.executor, Threads) and len(groups) < control.executor.workers:
+            # A lone group's evaluations are shared among all the threads.
+            return list(Ends.joined([control.map(run, [group])[0] for group in groups]))
         return list(Ends.joined(control.map(run, groups)))
 
     ends, done, best = None, 0, math.inf

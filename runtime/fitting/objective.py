@@ -73,6 +73,8 @@ class Objective:
     likelihood: Likelihood
     coordinates: Coordinates
     parts: tuple[Part, ...] = ()
+    rough: Likelihood | None = None
+    """A quicker and less accurate one, which is good enough to explore with."""
 
     def __call__(self, points: Reals, detail: Detail, control: Control) -> Local:
         """A point at which anything is not finite has an infinite value and zero derivatives."""

@@ -1,4 +1,4 @@
-"""Profile likelihoods. Every parameter walks both ways at once, so that the fits share the lanes."""
+"""Profile likelihoods. Every parameter walks both ways at once, so the fits share the lanes."""
 
 from __future__ import annotations
 

@@ -31,6 +31,13 @@ class Found(NamedTuple):
     evaluations: int
 
 
+class Start(NamedTuple):
+    """Where `cmaes` begins, and with what standard deviation."""
+
+    point: Reals
+    spread: float
+
+
 class _SpentError(Exception):
     pass
 
@@ -43,6 +50,7 @@ class _Ledger:
         self.dimensions, self.budget, self.spent = dimensions, budget, 0
         self.point, self.value = np.full(dimensions, 0.5), math.inf
         self.last = self.point[None], np.zeros(1)
+        self.start: Start | None = None
 
     def __call__(self, points: Reals) -> Reals:
         if self.spent >= self.budget or self._control.stop_reason:
@@ -84,7 +92,8 @@ def _cmaes(ledger: _Ledger, rng: np.random.Generator) -> None:
         "verbose": -9,
         "signals_filename": "",
     }
-    strategy = cma.CMAEvolutionStrategy(rng.uniform(0.25, 0.75, dimensions), 0.25, settings)
+    centre, spread = ledger.start or (rng.uniform(0.25, 0.75, dimensions), 0.25)
+    strategy = cma.CMAEvolutionStrategy(np.resize(centre, dimensions), spread, settings)
     while not strategy.stop():
         points = strategy.ask()
         strategy.tell(points, ledger(_folded(np.array(points)[:, : ledger.dimensions])).tolist())
@@ -183,9 +192,11 @@ def minimize(
     budget: int,
     rng: np.random.Generator,
     control: Control,
+    start: Start | None = None,
 ) -> Found:
     """Runs one of `SEARCHES` until it converges, has seen `budget` points or is stopped."""
     ledger = _Ledger(function, dimensions, budget, control)
+    ledger.start = start
     with contextlib.suppress(_SpentError):
         SEARCHES[method](ledger, rng)
     points, values = ledger.last

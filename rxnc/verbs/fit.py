@@ -17,19 +17,23 @@ from rxnc.layout import table
 from rxnc.options import FRACTION, Kind, one_of, option, whole
 from rxnc.penalties import PENALTIES, penalties_of
 from rxnc.planning import Plan
+from rxnc.runtime.compiled_likelihood import CompiledLikelihood
 from rxnc.runtime.control import Control
 from rxnc.runtime.fitting.descent import DESCENTS
 from rxnc.runtime.fitting.estimation import Estimate, estimate
 from rxnc.runtime.fitting.fisher import uncertainty
 from rxnc.runtime.fitting.multistart import AGREEMENT, Strategy, agreeing
-from rxnc.runtime.fitting.objective import Coordinates, Objective
+from rxnc.runtime.fitting.objective import Coordinates, Objective, Part
+from rxnc.runtime.fitting.prior_terms import PriorTerm
 from rxnc.runtime.fitting.searches import SEARCHES
 from rxnc.runtime.kernel import Reals
-from rxnc.runtime.likelihood import Detail, Predictions
+from rxnc.runtime.likelihood import Detail, Likelihood, Predictions
 from rxnc.runtime.results import HIDDEN, Result
 from rxnc.searching import space_of
 from rxnc.variants import Query
 
+_ROUGH_RTOL, _ROUGH_STEPS = 1e-4, 2000
+"""For exploring. A run that is slow to fail holds up all the lanes beside it."""
 _NAMES = one_of(*DESCENTS, *SEARCHES, "hybrid")
 
 
@@ -145,7 +149,23 @@ def queries(plan: Plan[Any]) -> list[Query]:
 def objective_of(plan: Plan[Any], control: Control) -> tuple[Objective, list[str]]:
     """With notes on the data."""
     found = calibration(plan, control)
-    return Objective(found.likelihood, Coordinates(found.space)), found.notes
+    space, counted = found.space, found.objective_priors
+    priors = tuple(
+        Part(np.array([i]), PriorTerm(space.priors[i], counted[name]))
+        for i, name in enumerate(space.names)
+        if name in counted
+    )
+    rough = _rough(found.likelihood, plan.options)
+    return Objective(found.likelihood, Coordinates(space), priors, rough), found.notes
+
+
+def _rough(likelihood: Likelihood, asked: options.Options) -> Likelihood | None:
+    if not isinstance(likelihood, CompiledLikelihood) or (asked.rtol or 0) >= _ROUGH_RTOL:
+        return None
+    rough = likelihood.at_tolerance(_ROUGH_RTOL)
+    steps = asked.max_steps or _ROUGH_STEPS + 2 * rough.script.stops
+    rough.script = replace(rough.script, max_steps=steps)
+    return rough
 
 
 def run(plan: Plan[Options], control: Control) -> Fitted:
