@@ -229,7 +229,7 @@ class CompiledLikelihood:
         return failures
 
     def predict(self, points: Reals, control: Control) -> Predictions:
-        """A solution that fails leaves NaN."""
+        """A solution that fails leaves NaN, but a measurement that has no density does not."""
         points, labels, order = self._checked(points), self.labels, self.labels.order
         found = np.full((3, self.measurements, len(points)), math.nan)
         self._scorer("value")(points, control, 1, _PREDICTIONS, found)

@@ -26,7 +26,7 @@ _FIRST_CAPACITY = 256
 _ALIGNMENT = 64
 _CURSOR = ctypes.c_int64 * 2
 _NOTHING = np.empty(0)
-_WORK = (OUTCOME.names or ()).index("events")
+_WORK, _OUTCOME_WORDS = (OUTCOME.names or ()).index("events"), OUTCOME.itemsize // 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +50,20 @@ class Scores(NamedTuple):
     """Likewise, unless every run has finished."""
 
 
+class _Job(NamedTuple):
+    """See `ScoringCall`. It keeps the arrays alive for as long as any thread works on them."""
+
+    runs: int
+    shares: int
+    export: int
+    cursor: Any
+    order: NDArray[Any]
+    points: Reals
+    values: Reals
+    outcomes: NDArray[np.int64]
+    samples: Reals
+
+
 def _patience(script: Script, manifest: Manifest) -> int:
     """Tolerances that are tighter than usual need more steps."""
     usual = manifest.settings["rtol"]
@@ -60,7 +74,7 @@ def _patience(script: Script, manifest: Manifest) -> int:
 def _by_cost(work: NDArray[np.int64]) -> NDArray[np.intp]:
     """Lanes wait for the slowest among them, and a run is likely to cost what it did last time.
     Costs count only to a factor of 1.4, so that like runs stay with those of their condition."""
-    return (-np.frexp(work * work)[1]).argsort(kind="stable")
+    return np.argsort(-np.frexp(work * work)[1], kind="stable")
 
 
 def _aligned(words: int, make: Any) -> tuple[Reals, int]:
@@ -112,23 +126,20 @@ class Scorer:
         shape = (self.script.conditions * shares, len(points))
         runs, scale = shape[0] * shape[1], self.scale
         values = np.zeros((*shape, self.kernel.manifest.values + self.script.free))
-        outcomes, cursor = np.zeros(runs * len(OUTCOME), np.int64), _CURSOR()
-        last_shape, order = getattr(self._local, "plan", (None, None))
+        outcomes, cursor = np.zeros(runs * _OUTCOME_WORDS, np.int64), _CURSOR()
+        last_shape, order = getattr(self._local, "last", (None, _NOTHING))
         if last_shape != shape:
             order = np.arange(runs)
-        arguments = (
-            *(runs, len(points), shares, export, ctypes.addressof(cursor), address(order)),
-            *(address(points), address(values), address(outcomes), address(samples)),
-        )
+        job = _Job(runs, shares, export, cursor, order, points, values, outcomes, samples)
         groups, executor = -(-runs // self.lanes), control.executor
-        if groups > 1 and executor.workers > 1 and isinstance(executor, Threads):
-            self._share_out(arguments, control, cursor, min(executor.workers, groups) - 1)
+        is_long = not 0 < self._seconds * groups < _SOLO_SECONDS
+        if groups > 1 and executor.workers > 1 and is_long and isinstance(executor, Threads):
+            self._share_out(job, control, min(executor.workers, groups) - 1)
         else:
-            self._work(arguments, control, cursor)
+            self._work(job, control)
         if groups > 1:
-            order = _by_cost(outcomes[_WORK :: len(OUTCOME)])
-        self._local.plan = shape, order
-        if not cursor[1] and cursor[0] >= runs:
+            self._local.last = shape, _by_cost(outcomes[_WORK::_OUTCOME_WORDS])
+        if not cursor[1]:
             return Scores(values, None)
         ended = np.frombuffer(outcomes, OUTCOME).reshape(shape)
         if (ended["status"] == Status.NEEDS_MEMORY).any() and scale * _FIRST_HEAP < _LAST_HEAP:
@@ -136,43 +147,36 @@ class Scorer:
             return self(points, control, shares, export, samples)
         return Scores(values, ended)
 
-    def _share_out(
-        self, arguments: tuple[int, ...], control: Control, cursor: Any, helpers: int
-    ) -> None:
-        if 0 < self._seconds * arguments[0] < _SOLO_SECONDS * self.lanes:
-            self._work(arguments, control, cursor)
-            return
+    def _share_out(self, job: _Job, control: Control, helpers: int) -> None:
         pool = helper_pool(control.executor.workers - 1, os.getpid())
-        futures = [pool.submit(self._work, arguments, None, cursor) for _ in range(helpers)]
+        futures = [pool.submit(self._work, job, None) for _ in range(helpers)]
         try:
-            self._work(arguments, control, cursor)
-        except BaseException:
-            cursor[0] = arguments[0]
-            raise
+            self._work(job, control)
         finally:
+            job.cursor[0] = job.runs
             for future in futures:
                 if not future.cancel():
                     future.result()
 
-    def _work(self, arguments: tuple[int, ...], control: Control | None, cursor: Any) -> None:
+    def _work(self, job: _Job, control: Control | None) -> None:
         """The thread that has the `control` may claim what is left, which stops the others."""
         desk = getattr(self._local, "desk", None)
         if desk is None or desk.scale < self.scale:
             desk = self._local.desk = _Desk(self)
-        call = desk.call
-        call.runs, call.rows, call.shares, call.export, call.cursor, call.order = arguments[:6]
-        call.inputs, call.values, call.outcomes, call.samples = arguments[6:]
+        call, cursor = desk.call, job.cursor
+        call.runs, call.rows, call.shares = job.runs, len(job.points), job.shares
+        call.export, call.cursor = job.export, ctypes.addressof(cursor)
+        call.order, call.inputs, call.values, call.outcomes, call.samples = map(address, job[4:])
         while True:
-            # The call that finds nothing left to claim takes one of the budget too.
             budget = call.budget = int(_SLICE_SECONDS / (self._seconds or _SLICE_SECONDS)) + 1
             claimed, began = cursor[0], time.perf_counter()
             progress = self.kernel.advance(desk.address, desk.workspace)
-            groups = min(-(-(arguments[0] - claimed) // self.lanes), budget)
+            groups = min(-(-(job.runs - claimed) // self.lanes), budget)
             if groups > 0:
                 self._seconds = max((time.perf_counter() - began) / groups, self._seconds / 2)
             if progress != Progress.YIELDED:
                 assert progress == Progress.DONE
                 return
-            if control is not None and control.stop_reason and cursor[0] < arguments[0]:
-                cursor[0], cursor[1] = arguments[0], 1
+            if control is not None and control.stop_reason and cursor[0] < job.runs:
+                cursor[0], cursor[1] = job.runs, 1
                 return

@@ -78,10 +78,13 @@ class TestRelaxation:
         assert found.failures.keys() == {0}
         assert "no steady state" in found.failures[0]
 
-    def test_periods_may_start_before_time_0(self):
-        study = Study("var x = 0\nparam k = 1\nx' = k * time" + OBSERVED)
-        likelihood = study.condition(study.period(-3)).measure("y", 1, 0).likelihood("k")
-        assert likelihood.predict([[2]], ALONE).predicted[0] == pytest.approx([-8])
+
+def test_the_clock_may_start_below_0_or_stand_still():
+    study = Study("var x = 0\nx' = 1 + time - x\nat 0.5: x = x + 1" + OBSERVED)
+    study.condition(study.period(-3)).measure("y", 0, 0)
+    study.condition(study.period(-math.inf, holds_clock=True), study.period(0, is_fresh=True))
+    predicted = study.measure("y", [0, 1], 0).likelihood().predict([[]], ALONE).predicted[0]
+    assert predicted == pytest.approx([3 * math.exp(-3), 1, 1 + math.exp(-1) + math.exp(-0.5)])
 
 
 def test_initial_values_and_dependent_parameters_follow_the_free_ones():
@@ -165,6 +168,12 @@ def test_a_point_depends_on_no_other_nor_on_the_threads(binding, detail):
             assert (alone.gradient[0] == together.gradient[i]).all()
 
 
+def test_lanes_that_are_regrouped_by_cost_give_the_same_bits(binding):
+    likelihood = binding.likelihood(*BINDING_NAMES)
+    first, second = (evaluate(likelihood, *BINDING_POINTS, detail=Detail.CURVATURE) for _ in "12")
+    assert (first.curvature == second.curvature).all()
+
+
 def test_one_lane_gives_the_same_bits(binding):
     wide, narrow = (
         evaluate(
@@ -234,8 +243,9 @@ def test_the_clock_at_draws_from_its_prior():
     """Many of these are stiff in part, where a gradient can be wrong beside a right value."""
     clock = Clock()
     points, directions = clock.draws(8, decades=2), np.random.default_rng(4).normal(size=(8, 103))
-    precise, shifts = clock.likelihood(rtol=1e-11), points * directions * 1e-5
+    likelihood = clock.likelihood(only_steers=True, rtol=1e-5)
+    precise, shifts = likelihood.at_tolerance(1e-10), points * directions * 1e-5
     up, down = (evaluate(precise, *points + sign * shifts).nllh for sign in (1, -1))
-    found = evaluate(clock.likelihood(only_steers=True, rtol=1e-5), *points, detail=Detail.GRADIENT)
+    found = evaluate(likelihood, *points, detail=Detail.GRADIENT)
     sizes = np.linalg.norm(found.gradient * points, axis=1) * 1e-5
     assert (np.abs((found.gradient * shifts).sum(axis=1) - (up - down) / 2) < 1e-4 * sizes).all()

@@ -61,7 +61,8 @@ class JumpDerivative:
         return record, record + self._linear.moving, record + 2 * self._linear.moving
 
     def _row(self, rows: Array, target: Operand) -> Array:
-        return rows + (target + 1) * self._width
+        offset: Operand = (target + 1) * self._width
+        return rows + offset
 
     def _swap_states(self) -> None:
         state = self._run.engine.state

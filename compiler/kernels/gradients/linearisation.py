@@ -36,7 +36,7 @@ class Linearisation:
         self.moving, self.components = field.size, len(system.components)
         assert field.components == list(range(self.moving))
         self._active: int = field.run.request.choice("active")
-        self.width = self.components + self._active + 1
+        self.width: int = self.components + self._active + 1
         switches = (x for x in system.actions if isinstance(x.event, Switch))
         self._held = {index for action in switches for index, _ in action.assignments}
         self._guarded = under_roots(field.slopes)

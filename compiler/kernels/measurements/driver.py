@@ -133,7 +133,7 @@ class _Driver:
             self.run.overflow(self.run.active.value & self.derivatives.tape.is_full, _TAPE_FULL)
 
     def _in(self, period: Value) -> Value:
-        return self.run.active.value & (self.interpreter.header().spans > period)  # type: ignore[no-any-return]
+        return self.run.active.value & (period < self.interpreter.header().spans)
 
     def _span(self, header: Any, period: Value, lanes: Value | None = None) -> Any:
         return self.interpreter.read(Span, header.first_span + period * len(Span._fields), lanes)
@@ -170,7 +170,7 @@ class _Driver:
 
     def _go_back(self, period: Value) -> None:
         assert self.derivatives
-        interpreter, lanes = self.interpreter, self._in(period) & self.run.occupied.value
+        interpreter, lanes = self.interpreter, self._in(period)
         with self.code.when(period + 1 < self._solved.value):
             with interpreter.each_condition(lanes) as (alike, header):
                 self._load(self._span(header, period), alike, with_state=False)
@@ -182,15 +182,13 @@ class _Driver:
 
     def _score(self) -> None:
         run, interpreter, derivatives = self.run, self.interpreter, self.derivatives
+        run.active.set(run.active.value & run.occupied.value)
         with interpreter.each_condition(run.active.value) as (lanes, header):
             start = self._start_of(header, header.spans)
             end = select(run.argument("export") < 0, header.registers, header.all_registers)
             interpreter.evaluate(header.first_instruction, start, end, lanes)
+            samples = run.argument_array("samples")
             self._total(header, lanes)
-            lanes, samples = (
-                lanes & run.active.value & run.occupied.value,
-                run.argument_array("samples"),
-            )
             if derivatives is None:
                 for operand, place in self._exports(header):
                     samples.set(place, interpreter.value(operand), lanes)
@@ -213,9 +211,7 @@ class _Driver:
             nllh.set(fma(fma(x, quadratic, linear), x, nllh.value))
             chi2.set(fma(x * in_chi2, x, chi2.value))
         run.fail(lanes & ~(abs(nllh.value) < math.inf), _NO_DENSITY, culprit=culprit.value)
-        reports = lanes & run.occupied.value
-        if self.derivatives:
-            reports &= self.derivatives.share[0] == 0
+        reports = lanes & (self.derivatives.share[0] == 0) if self.derivatives else lanes
         place = run.index[0] * (run.argument("free") + TOTALS)
         for i, total in enumerate([nllh, chi2]):
             run.argument_array("values").set(place + i, total.value, reports)

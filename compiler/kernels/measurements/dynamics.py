@@ -30,10 +30,17 @@ from rxnc.compiler.kernels.ode.structure import gather_constants
 
 CLOCK_RATE, CLOCK_ORIGIN = make("input", value=-1), make("input", value=-2)
 """The model's time is the kernel's times the first, plus the second."""
+MAX_SIZE = 5000
+"""The code is straight-line, so its compile time grows with the model."""
 _EVENT_FORMULAS = ("condition", "start", "period", "delay", "priority")
 
 
-def _refuse_chance(system: System) -> None:
+def _check(system: System) -> None:
+    size = len(system.channels) + sum(c.equation is not None for c in system.components)
+    if size > MAX_SIZE:
+        raise error(
+            f"this model has {size:,} reactions and equations; a likelihood may have {MAX_SIZE:,}"
+        )
     exprs = system.expressions()
     for op, what in (("noise", "noise in an equation"), ("draw", "an event that draws a value")):
         if find(op, *exprs):
@@ -45,7 +52,8 @@ def _refuse_chance(system: System) -> None:
 
 def _map_action(action: Action, change: Callable[[Expr], Expr]) -> Action:
     formulas = {name: getattr(action.event, name) for name in _EVENT_FORMULAS}
-    event = replace(action.event, **{name: x and change(x) for name, x in formulas.items()})
+    formulas = {name: x and change(x) for name, x in formulas.items()}
+    event = replace(action.event, **formulas)
     return Action(action.name, event, tuple((i, change(x)) for i, x in action.assignments))
 
 
@@ -61,7 +69,7 @@ class Dynamics:
     first. `constants` are the formulas that the equations and events need worked out."""
 
     def __init__(self, system: System, has_own_clock: bool) -> None:
-        _refuse_chance(system)
+        _check(system)
         held = hold_switches(system)
         self._system, self.components = system, held.components
         clock = {TIME: TIME * CLOCK_RATE + CLOCK_ORIGIN} if has_own_clock else {}

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from rxnc.compiler.codegen.lanes import INT, Operand, Value, count_ones, maximum, select
 from rxnc.compiler.codegen.memory import Array
@@ -19,7 +19,6 @@ from rxnc.compiler.kernels.measurements.layout import FREE, SNAPSHOT, Header, In
 from rxnc.compiler.kernels.point import Point
 from rxnc.compiler.kernels.run import Run
 
-R = TypeVar("R", bound=tuple[Any, ...])
 _A, _B = state(0), state(1)
 _INSTRUCTION = len(Instruction._fields)
 
@@ -83,9 +82,9 @@ class Interpreter:
             most = maximum(x[lane], most)
         return most
 
-    def read(self, record: type[R], place: Value, lanes: Value | None = None) -> R:
+    def read(self, record: Any, place: Value, lanes: Value | None = None) -> Any:
         """A record of `layout`, with a kernel value for each field. Unused ones cost nothing."""
-        return record(*(self.script.get(place + i, lanes) for i in range(len(record._fields))))  # type: ignore[attr-defined]
+        return record(*(self.script.get(place + i, lanes) for i in range(len(record._fields))))
 
     def header(self, condition: Value | None = None) -> Any:
         """By default, each lane's own."""
@@ -116,10 +115,12 @@ class Interpreter:
         return select(operand >= 0, self.rates[maximum(operand, 0)], 0.0)
 
     def does(self, instruction: Any, operation: str) -> Value:
-        return instruction.operation == self._operations.index(operation)  # type: ignore[no-any-return]
+        number: Value = instruction.operation
+        return number == self._operations.index(operation)
 
     def _computes(self, instruction: Any) -> Value:
-        return instruction.operation > self._operations.index(SNAPSHOT)  # type: ignore[no-any-return]
+        number: Value = instruction.operation
+        return number > self._operations.index(SNAPSHOT)
 
     def evaluate(self, first: Value, start: Operand, end: Value, lanes: Value) -> None:
         """Works out some registers of the program at `first`."""

@@ -143,8 +143,8 @@ class Scores:
         ends = np.cumsum([len(group.places) for group in groups])[:-1]
         for group, *values in zip(groups, np.split(mean, ends), np.split(sd, ends), strict=True):
             group.columns |= zip(_CONDITIONAL, values, strict=True)
-            marginal = {"predicted": group.noise.predicted, "sd": group.noise.sd}
-            group.noise = _noise(group.model, True)._replace(**marginal)
+            marginal, conditional = group.noise, _noise(group.model, True)
+            group.noise = conditional._replace(predicted=marginal.predicted, sd=marginal.sd)
 
     def _given_earlier(self, matrix: Quantity, residuals: Quantity) -> tuple[Quantity, Quantity]:
         size, program = len(residuals), self._program
