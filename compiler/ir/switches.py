@@ -20,6 +20,7 @@ from rxnc.compiler.ir.expr import (
     make,
     postorder,
     state,
+    substitute,
 )
 from rxnc.compiler.ir.lags import spread_delays
 from rxnc.compiler.ir.model import Event
@@ -31,13 +32,14 @@ _CENTRED = ("pow", "exp", "tanh", "erf", "atan", "cosh")
 _AFFINE = {"time", "add", "sub", "neg", "mul", "div"}
 _HUGE = 1e300
 _CORNERS = ("abs", "min", "max")
-_SWITCHING = frozenset([*COMPARISONS, "floor", "ceil", *_CORNERS])
+_STEPS = frozenset([*COMPARISONS, "floor", "ceil"])
+_SWITCHING = _STEPS.union(_CORNERS)
 
 
 @dataclass(frozen=True)
 class Switch(Event):
     """Keeps its one component equal to what it assigns. That can change only at a jump, or where
-    a comparison in `condition` does. One that assigns nothing only makes steps end there."""
+    a comparison in `condition` does. One that assigns nothing only makes a step end at `start`."""
 
 
 def hold_switches(system: System) -> System:
@@ -89,6 +91,9 @@ class _Holder:
         if "time" not in expr.varies and all(node.op not in _SWITCHING for node in nodes):
             return expr
         self._place, live = place, spread_delays(expr)
+        for node in postorder([live], lambda node: not self._is_staircase(node)):
+            if self._is_staircase(node):
+                self._rewritten[node] = self._hold(node)
         held = fold(live, self._rewrite, self._rewritten)
         if not self._may_be_undefined(held):
             return held
@@ -113,6 +118,13 @@ class _Holder:
 
         return fold(root, combine, self._causes)
 
+    def _is_staircase(self, node: Expr) -> bool:
+        """Whether it is a step of steps in time, as `floor(floor(time) / 24)` is. Holding only
+        the outer one spares the solver the inner one's changes."""
+        if node.op not in _STEPS or self._motion(node) != {"time"}:
+            return False
+        return TIME not in postorder(node.args, lambda x: x.op not in _STEPS)
+
     def _rewrite(self, node: Expr, args: list[Expr]) -> Expr:
         rebuilt = node.with_args(args)
         if node.op in _CENTRED or (node.op == "mul" and args[0] is args[1]):
@@ -134,9 +146,10 @@ class _Holder:
             return
         ops = {node.op for node in postorder([operand]) if "time" in node.varies}
         is_shifted = bool(ops & {"add", "sub"}) and ops <= _AFFINE
-        if is_shifted and "time" not in directional(operand, {TIME: ONE}).varies:
+        if is_shifted and "time" not in (slope := directional(operand, {TIME: ONE})).varies:
             self._centres.add(operand)
-            self.actions.append(Action(self._place, Switch((), make("ge", operand, 0)), ()))
+            centre = -substitute(operand, {TIME: ZERO}) / slope
+            self.actions.append(Action(self._place, Switch((), start=centre), ()))
 
     def _without_corner(self, node: Expr) -> Expr:
         a, b = (node.args[0], -node.args[0]) if node.op == "abs" else node.args

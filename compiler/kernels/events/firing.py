@@ -36,7 +36,9 @@ class Events:
         self._events = events = {i: x for i, x in actions.items() if i not in self._switches}
         self._triggers = {i: x.event.condition for i, x in events.items() if x.event.condition}
         self._was_true = {i: run.array(1, MASK) for i in self._triggers}
-        self._watch = Watch(run, [x.event.condition for x in actions.values() if x.event.condition])
+        conditions = [x.event.condition for x in actions.values() if x.event.condition]
+        stops = [x.event.start for x in self._switches.values() if x.event.start]
+        self._watch = Watch(run, conditions, stops)
         self._next_time = run.variable()
         self._read, self._zeno = Reader(run, events.values()), ZenoWatch(run, self._watch.crossed)
         self.is_random = self._read.is_random or may_tie(events)
@@ -74,7 +76,7 @@ class Events:
             has_fired = self._cascade(due) if self._events else self._code.constant(False)
             has_jumped = has_fired | self._update_switches(due)
             self._zeno.check(due)
-            alarm = self._watch.settle(due & run.active.value, has_jumped)
+            alarm = self._watch.settle(due & run.active.value)
             self._next_time.set(minimum(alarm, self._next_time.value), due)
             with self._code.when(has_jumped):
                 run.engine.restart(has_jumped & run.active.value)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
-from rxnc.compiler.codegen.lanes import MASK, Value, maximum, minimum, select
-from rxnc.compiler.ir.expr import Expr, find
+from rxnc.compiler.codegen.lanes import MASK, Value, maximum, minimum, next_up, select
+from rxnc.compiler.codegen.memory import Array
+from rxnc.compiler.ir.expr import TIME, Expr, find
 from rxnc.compiler.kernels.contracts import Segment
 from rxnc.compiler.kernels.crossings.locator import EQUALITIES, atoms, first_change, with_ties
 from rxnc.compiler.kernels.point import Point
@@ -16,30 +18,46 @@ from rxnc.compiler.kernels.run import Run
 
 # A search ahead goes to this multiple of the time, so that a far horizon costs nothing early on.
 _FORESIGHT = 256.0
+_HAIR = 2.0**-40
+
+
+def _is_plain(atom: Expr) -> bool:
+    """Whether it is an inequality between `time` itself and a value that time leaves alone."""
+    return atom.op not in EQUALITIES and [x for x in atom.args if "time" in x.varies] == [TIME]
+
+
+def _plain_change(atom: Expr, point: Point) -> Value:
+    is_on_left = atom.args[0] is TIME
+    threshold = point(atom.args[is_on_left])
+    if (atom.op in ("ge", "lt")) == is_on_left:
+        return threshold
+    return select(threshold >= 0, next_up(minimum(threshold, sys.float_info.max)), threshold)
 
 
 class Watch:
     """A comparison of time with what only events change is a clock: its next change is found once,
     and steps end there. Any other is looked for in each segment."""
 
-    def __init__(self, run: Run, conditions: Sequence[Expr]) -> None:
-        self._run, system = run, run.system
+    def __init__(self, run: Run, conditions: Sequence[Expr], stops: Sequence[Expr]) -> None:
+        self._run, self._stops, system = run, stops, run.system
         driven = {i for i, c in enumerate(system.components) if c.equation is not None}
         driven |= {i for channel in system.channels for i, _ in channel.changes}
-        self._truths, self._alarms = {}, {}
+        self._truths, self._alarms, self._plain_clocks = {}, {}, []
         for atom in atoms(conditions):
             if "delay" in atom.varies or any(x.value in driven for x in find("state", atom)):
                 self._truths[atom] = run.variable(MASK)
+            elif _is_plain(atom):
+                self._plain_clocks.append(atom)
             elif "time" in atom.varies:
-                self._alarms[atom] = run.array(1)
+                self._alarms[atom] = run.array(1 + len(find("state", atom)))
         equalities = (x for x in (*self._truths, *self._alarms) if x.op in EQUALITIES)
         self._tie_times = {atom: run.array(1) for atom in equalities}
-        self._least_step = run.array(1)
+        self._least_step, self._next_alarm = run.array(1), run.array(1)
         self.crossed = run.array(2)
         """The time of the last change that was located, and the length of the step it cut."""
 
     def start(self, lanes: Value) -> None:
-        for alarm in self._alarms.values():
+        for alarm in (*self._alarms.values(), self._next_alarm):
             alarm.set(0, 0.0, lanes)
         for word in (*self._tie_times.values(), self.crossed):
             word.set(0, math.nan, lanes)
@@ -75,10 +93,9 @@ class Watch:
         """Begins an instant at which something may be due."""
         now = self._run.time.value
         self._least_step.set(0, 0.0, lanes)
-        for alarm in self._alarms.values():
-            rings = lanes & (alarm[0] <= now)
-            self.crossed.set(0, now, rings)
-            self.crossed.set(1, 0.0, rings)
+        rings = lanes & (self._next_alarm[0] <= now)
+        self.crossed.set(0, now, rings)
+        self.crossed.set(1, 0.0, rings)
 
     def take_ties(self, lanes: Value) -> tuple[Point, Value]:
         """The current point, in which sides that have just passed each other count as equal, and
@@ -90,24 +107,38 @@ class Watch:
         has_ties = reduce(Value.__or__, ties.values(), self._run.code.constant(False))
         return with_ties(point, ties), has_ties
 
-    def settle(self, lanes: Value, has_jumped: Value) -> Value:
-        """Ends an instant. Gives the time of the next alarm."""
-        run, point = self._run, self._run.now()
+    def settle(self, lanes: Value) -> Value:
+        """Ends an instant. Gives the time at which the next step must end."""
+        point = self._run.now()
         for atom, truth in self._truths.items():
             truth.set(point(atom), lanes)
-        earliest = run.code.constant(math.inf)
+        earliest = self._run.code.constant(math.inf)
         for atom, alarm in self._alarms.items():
-            is_stale = alarm[0] <= point.time
-            is_stale = lanes & (is_stale | has_jumped if "state" in atom.varies else is_stale)
-            with run.code.when(is_stale):
-                end = maximum(self._foresight(), point.time)
-                ahead = Segment(run, is_stale, point.time, end, lambda i: [run.engine.state[i]])
-                time, ties = first_change(ahead, [atom])
-                alarm.set(0, minimum(time, select(end > point.time, end, math.inf)), is_stale)
-                if ties:
-                    self._tie_times[atom].set(0, select(ties[atom], time, math.nan), is_stale)
+            self._wind(atom, alarm, point, lanes)
             earliest = minimum(alarm[0], earliest)
+        for time in (_plain_change(atom, point) for atom in self._plain_clocks):
+            earliest = minimum(select(time > point.time, time, math.inf), earliest)
+        # A stop that is a hair late gives way to a switch at the same time, and saves a step.
+        for stop in map(point, self._stops):
+            is_ahead = stop > point.time * (1 + 4 * _HAIR)
+            earliest = minimum(select(is_ahead, stop * (1 + _HAIR), math.inf), earliest)
+        self._next_alarm.set(0, earliest, lanes)
         return earliest
+
+    def _wind(self, atom: Expr, alarm: Array, point: Point, lanes: Value) -> None:
+        """`alarm` holds its time, and then the components that it was worked out from."""
+        run, operands = self._run, list(enumerate(map(point, find("state", atom)), start=1))
+        moves = (value != alarm[i] for i, value in operands)
+        is_stale = lanes & reduce(Value.__or__, moves, alarm[0] <= point.time)
+        with run.code.when(is_stale):
+            end = maximum(self._foresight(), point.time)
+            ahead = Segment(run, is_stale, point.time, end, lambda i: [run.engine.state[i]])
+            time, ties = first_change(ahead, [atom])
+            alarm.set(0, minimum(time, select(end > point.time, end, math.inf)), is_stale)
+            for i, value in operands:
+                alarm.set(i, value, is_stale)
+            if ties:
+                self._tie_times[atom].set(0, select(ties[atom], time, math.nan), is_stale)
 
     def _foresight(self) -> Value:
         run = self._run
