@@ -90,9 +90,10 @@ def test_a_chain_of_halving_gaps_goes_on_only_if_it_ends_by_itself():
         path("var x = 0, gap = 1\nx' = 1\nwhen x > gap: x = 0, gap = gap / 2", 3)
 
 
-def test_a_brownian_path_may_cross_again_and_again():
-    result = path("var x = 0, hit = 0\nx' = noise(w)\nwhen x > 1.2: hit = 1", 1, runs=2000)
-    assert result["hit"][-1] == pytest.approx(math.erfc(1.2 / math.sqrt(2)), abs=0.038)
+def test_a_brownian_path_does_not_stick_to_a_trigger():
+    result = path("var x = 0, hit = 0\nx' = noise(w)\nwhen x > 0.2: hit = 1", 1, runs=2000)
+    assert result["hit"][-1] == pytest.approx(math.erfc(0.2 / math.sqrt(2)), abs=0.033)
+    assert result["x"][-1] == pytest.approx(0, abs=0.09)
 
 
 def test_an_event_changes_a_propensity():

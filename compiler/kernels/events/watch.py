@@ -12,7 +12,13 @@ from rxnc.compiler.codegen.lanes import MASK, Value, maximum, minimum, next_up, 
 from rxnc.compiler.codegen.memory import Array
 from rxnc.compiler.ir.expr import TIME, Expr, find
 from rxnc.compiler.kernels.contracts import Segment
-from rxnc.compiler.kernels.crossings.locator import EQUALITIES, atoms, first_change, with_ties
+from rxnc.compiler.kernels.crossings.locator import (
+    EQUALITIES,
+    Crossing,
+    atoms,
+    first_change,
+    with_ties,
+)
 from rxnc.compiler.kernels.point import Point
 from rxnc.compiler.kernels.run import Run
 
@@ -65,7 +71,7 @@ class Watch:
     def cut(self, segment: Segment) -> Segment:
         if segment.is_constant(*self._truths):
             return segment
-        time, ties = first_change(segment, list(self._truths))
+        time, ties = self._first_change(segment)
         is_cut, end = time <= segment.end, self._run.code.variable(segment.end)
         with self._run.code.when(is_cut, rare=True):
             # An engine may round a state back across its threshold. If cut after cut is in vain,
@@ -79,6 +85,28 @@ class Watch:
             for atom, is_tied in ties.items():
                 self._tie_times[atom].set(0, time, is_tied)
         return replace(segment, end=end.value)
+
+    def _first_change(self, segment: Segment) -> Crossing:
+        """A Brownian path that starts on a threshold crosses it at once. Cut there again and again,
+        it would stick, so the step after a cut is taken whole and judged by its end."""
+        noisy = [atom for atom in self._truths if self._is_noisy(atom)]
+        smooth = first_change(segment, [atom for atom in self._truths if atom not in noisy])
+        if not noisy:
+            return smooth
+        is_clear = segment.live & (self.crossed[0] != segment.start)
+        rough = first_change(replace(segment, live=is_clear), noisy)
+        time = minimum(rough.time, smooth.time)
+        parts = (smooth, rough)
+        return Crossing(
+            time, {a: tie & (x.time == time) for x in parts for a, tie in x.ties.items()}
+        )
+
+    def _is_noisy(self, atom: Expr) -> bool:
+        system = self._run.system
+        read = (system.components[node.value] for node in find("state", atom))
+        return system.engine in ("sde", "cle") and any(
+            c.is_count or (c.equation and "noise" in c.equation.varies) for c in read
+        )
 
     def has_changed(self) -> Value:
         """Whether a comparison that is no clock differs from when `settle` last saw it."""

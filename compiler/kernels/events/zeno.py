@@ -6,7 +6,6 @@ import math
 
 from rxnc.compiler.codegen.lanes import INT, MASK, Value, maximum, select
 from rxnc.compiler.codegen.memory import Array
-from rxnc.compiler.ir.expr import Expr, find
 from rxnc.compiler.ir.switches import Switch
 from rxnc.compiler.kernels.run import Run
 
@@ -50,18 +49,8 @@ class ZenoWatch:
         self._released.set(index, self._run.time.value, lanes)
 
     def see_action(self, index: int, lanes: Value) -> None:
-        if self._is_noisy(self._actions[index].event.condition):
-            return
         code, is_switch = self._run.code, isinstance(self._actions[index].event, Switch)
         code.call(self._count, code.constant(index), is_switch, self._run.time.value, lanes)
-
-    def _is_noisy(self, condition: Expr | None) -> bool:
-        """A Brownian path crosses a threshold many times in quick succession, and then moves on."""
-        system = self._run.system
-        if system.engine not in ("sde", "cle") or condition is None:
-            return False
-        read = (system.components[x.value] for x in find("state", condition))
-        return any(c.is_count or (c.equation and "noise" in c.equation.varies) for c in read)
 
     def _count(self, index: Value, is_switch: bool, now: Value, lanes: Value) -> None:
         gap = now - self._last[index]
