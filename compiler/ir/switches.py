@@ -156,6 +156,9 @@ class _Holder:
         return make("select", self._hold(make("lt" if node.op == "min" else "gt", a, b)), a, b)
 
     def _hold(self, node: Expr) -> Expr:
+        if node.op in ("gt", "le") and node.args[0] is TIME:
+            # One instant adds nothing to an integral, and `time > 0` then needs no step of its own.
+            node = make("ge" if node.op == "gt" else "lt", *node.args)
         if node in self._held:
             return self._held[node]
         index = self._first + len(self.components)

@@ -24,6 +24,8 @@ def final(text, until, **options):
         ("exp(-(time - 500)^2 / 1e-4)", 1000, 0.01 * math.sqrt(math.pi)),
         ("tanh(1000 * (mod(time, 24) - 8)) - tanh(1000 * (mod(time, 24) - 8.1))", 240, 2),
         ("floor(floor(time + 0.5) / 24) + (if floor(time) == 3 then 1 else 0)", 50, 30),
+        ("if time > 0 then sin(time) / time else 1", 1, 0.946083070367183),
+        ("if 0 < time then cos(time) else 5", 1, math.sin(1)),
         ("if x < 1 then 1 else 0", 10, 1),
         ("if time < 1 then sqrt(1 - time) else 0", 2, 2 / 3),
     ],

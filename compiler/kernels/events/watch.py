@@ -25,6 +25,8 @@ from rxnc.compiler.kernels.run import Run
 # A search ahead goes to this multiple of the time, so that a far horizon costs nothing early on.
 _FORESIGHT = 256.0
 _HAIR = 2.0**-40
+# Stands for the next real after 0, to which no solver can step.
+_FIRST_MOMENT = 2.0**-80
 
 
 def _is_plain(atom: Expr) -> bool:
@@ -37,7 +39,8 @@ def _plain_change(atom: Expr, point: Point) -> Value:
     threshold = point(atom.args[is_on_left])
     if (atom.op in ("ge", "lt")) == is_on_left:
         return threshold
-    return select(threshold >= 0, next_up(minimum(threshold, sys.float_info.max)), threshold)
+    just_after = maximum(next_up(minimum(threshold, sys.float_info.max)), _FIRST_MOMENT)
+    return select(threshold >= 0, just_after, threshold)
 
 
 class Watch:
