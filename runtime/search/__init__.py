@@ -1,0 +1,1 @@
+"""Optima and sensitivities of a question over a parameter space."""

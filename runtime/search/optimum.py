@@ -1,0 +1,192 @@
+"""A search from its first points to one winner, and that winner's fresh runs."""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from rxnc.runtime.abi import ExperimentError
+from rxnc.runtime.checkpoints import Memo
+from rxnc.runtime.kernel import Reals
+from rxnc.runtime.search import ascent, evolution
+from rxnc.runtime.search.trials import FIRST_RUNS, Trials, spread_out
+from rxnc.runtime.smc.intervals import Interval, clopper_pearson
+from rxnc.runtime.smc.verdicts import Tally
+from rxnc.runtime.synthesis.surface import Summary, Surface
+
+METHODS = "cmaes", "genetic", "gradient", "gp_ucb"
+_STARTS, _FINALISTS, _BISECTIONS = 12, 16, 6
+_RACE_RUNS = 2**16
+# Of a time limit, the shares after which searching and choosing the winner stop.
+_SEARCH_TIME, _RACE_TIME = 0.6, 0.8
+# How near to a face of the unit cube a winner must be for the face itself to be tried.
+_NEAR_EDGE = 0.05
+_LOOKS = 1, 4, 16
+_AIM_ERRORS = 3
+
+
+class Requirement(NamedTuple):
+    """That the probability of a column is above, or else below, a threshold."""
+
+    column: int
+    threshold: float
+    is_above: bool
+    is_strict: bool
+
+    def aim(self, runs: int | None) -> float:
+        """The share of favourable runs to look for, so that `runs` fresh ones can confirm it.
+        Without them the model is deterministic, and the share is 0 or 1."""
+        least = self.threshold if self.is_above else 1 - self.threshold
+        if runs is None:
+            return float(least > 0 or self.is_strict)
+        error = math.sqrt(max(least * (1 - least), self.is_strict / runs) / runs)
+        return min(least + _AIM_ERRORS * error, 1.0)
+
+    def verdict(self, interval: Interval) -> bool | None:
+        sides = {
+            not self.is_strict if end == self.threshold else (end > self.threshold) == self.is_above
+            for end in interval
+        }
+        return sides.pop() if len(sides) == 1 else None
+
+
+class Checked(NamedTuple):
+    estimate: float
+    interval: Interval
+    verdict: bool | None
+    runs: int
+
+
+def find(
+    method: str, trials: Trials, scored: Surface | None, runs: int
+) -> tuple[Reals, str | None]:
+    """The winner, in the unit cube, and why the search was cut short, if it was.
+
+    Finalists get up to `runs` runs each. Some of a time limit is left for the winner's estimate.
+    """
+    control, began = trials.surface.control, time.monotonic()
+    deadline = control.deadline
+    try:
+        control.deadline = began + _SEARCH_TIME * (deadline - began)
+        proposals = _propose(method, trials, scored)
+        stopped = control.stop_reason
+        control.deadline = began + _RACE_TIME * (deadline - began)
+        # A resumed search may end elsewhere under a time limit, so what follows is never replayed.
+        trials.memo = Memo(None, bool)
+        return _choose(trials, proposals, min(runs, _RACE_RUNS)), control.stop_reason or stopped
+    finally:
+        control.deadline = deadline
+
+
+def _propose(method: str, trials: Trials, scored: Surface | None) -> Reals:
+    space, rng = trials.surface.space, np.random.default_rng(trials.surface.control.seed)
+    nominal = np.clip(space.to_unit(np.clip(np.nan_to_num(space.nominal), *space.box)), 0, 1)[None]
+    if method == "gp_ucb":
+        from rxnc.runtime.search.upper_bounds import explore
+
+        return np.vstack([explore(trials, nominal, rng), nominal])
+    count = min(256 * trials.dimensions, trials.budget // (10 * trials.runs))
+    points = np.vstack([nominal, spread_out(count, trials.dimensions, rng)])
+    starts = trials.best(points, trials.compare(points, trials.runs), _STARTS)
+    if method == "gradient":
+        return np.vstack([ascent.ascend(trials, scored, np.vstack([nominal, starts])), nominal])
+    return np.vstack([evolution.evolve(method, trials, starts, rng), nominal])
+
+
+def _choose(trials: Trials, proposals: Reals, runs: int) -> Reals:
+    if not trials.rounds:
+        raise ExperimentError("the search was stopped before it had judged a single point")
+    points, standings = trials.everything()
+    if not trials.goal.merits(standings)[:, 0].any():
+        if trials.failures:
+            raise trials.failures[0][1]
+        raise ExperimentError(
+            f"the quantity has no value at any of the {len(points):,} points tried: it is not "
+            "finite, runs hit the step limit, or none satisfies the formula after its `where`"
+        )
+    if not trials.surface.is_random:
+        best = trials.best(points, standings)
+        return _race(trials, np.vstack([_at_edges(best, 1e-4), best]), 1)
+    finalists = np.vstack([proposals, trials.best(points, standings, 3)])
+    finalists = np.vstack([finalists, _at_edges(finalists[:3], _NEAR_EDGE)])
+    winner = _race(trials, finalists, runs)
+    return _made_safe(trials, winner, runs) if trials.goal.constraints else winner
+
+
+def _at_edges(points: Reals, reach: float) -> Reals:
+    return np.where(np.abs(points - 0.5) > 0.5 - reach, np.round(points), points)
+
+
+def _race(trials: Trials, points: Reals, runs: int) -> Reals:
+    """Successive halving: the last two get `runs` runs each."""
+    points = points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
+    while len(points) > 1:
+        each = max(2 * runs // len(points), min(FIRST_RUNS, runs))
+        standings = trials.compare(points, each)
+        if trials.surface.control.stop_reason:
+            return np.asarray(points[0] if runs > 1 else points[-1])
+        points = trials.best(points, standings, min((len(points) + 1) // 2, _FINALISTS))
+    return np.asarray(points[0])
+
+
+def _made_safe(trials: Trials, winner: Reals, runs: int) -> Reals:
+    """A winner tends to lie just beyond a constraint. If so, it is moved towards the safest point
+    seen, as little as will do."""
+    goal, (points, standings) = trials.goal, trials.everything()
+    is_usable = goal.merits(standings)[:, 0] > 0
+    worst = np.where(is_usable, goal.shortfalls(standings).max(1), np.inf)
+    safest = points[np.lexsort((-standings[:, 1:, 1].min(1), worst))[0]]
+    first = len(trials.rounds)
+
+    def is_safe(share: float) -> bool:
+        point = winner + share**2 * (safest - winner)
+        return bool(goal.shortfalls(trials.compare(point[None], runs, share > 0)).max() <= 0)
+
+    unsafe, safe = 0.0, 1.0
+    if not is_safe(unsafe) and is_safe(safe):
+        for _ in range(_BISECTIONS):
+            middle = (unsafe + safe) / 2
+            unsafe, safe = (unsafe, middle) if is_safe(middle) else (middle, safe)
+    return trials.best(*trials.everything(first))[0] if trials.rounds[first:] else winner
+
+
+def fresh(surface: Surface, point: Reals, runs: int, stream: int = 0) -> Summary:
+    """Runs at the winner that played no part in choosing it."""
+    summary, failures = surface.summarise(point[None], runs if surface.is_random else 1, stream)
+    if failures:
+        where = describe(surface.space.names, point)
+        raise ExperimentError(f"the model fails at the best point found, {where}: {failures[0]}")
+    return summary
+
+
+def describe(names: tuple[str, ...], point: Reals) -> str:
+    return ", ".join(f"{name} = {x:.6g}" for name, x in zip(names, point, strict=True))
+
+
+def verify(
+    surface: Surface, point: Reals, requirements: list[Requirement], runs: int, alpha: float
+) -> list[Checked]:
+    """Adds runs until each requirement is decided. All intervals hold together."""
+    alpha /= len(_LOOKS) * len(requirements)
+    summary, done = Summary.empty(1, len(requirements)), 0
+    for look, multiple in enumerate(_LOOKS):
+        more = fresh(surface, point, (multiple - done) * runs, stream=2**30 + look)
+        summary.absorb(np.zeros(1, np.int64), more)
+        checked, done = [], multiple
+        for requirement in requirements:
+            true = round(summary.total[0, requirement.column])
+            tally = Tally(int(summary.runs[0]), true, int(summary.unfinished[0]))
+            interval = clopper_pearson(tally, alpha)
+            if not surface.is_random and not tally.unfinished:
+                interval = tally.share, tally.share
+            checked.append(
+                Checked(tally.share, interval, requirement.verdict(interval), tally.runs)
+            )
+        verdicts = [entry.verdict for entry in checked]
+        is_over = surface.control.stop_reason or not surface.is_random
+        if is_over or None not in verdicts or False in verdicts:
+            break
+    return checked

@@ -1,0 +1,278 @@
+"""`maximize` and `minimize`."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rxnc import options, ranges, surfaces
+from rxnc.compiler.diagnostics import error
+from rxnc.compiler.extras import require
+from rxnc.compiler.ir.expr import Expr, make
+from rxnc.compiler.syntax.printer import format_expr
+from rxnc.layout import table
+from rxnc.options import FRACTION, one_of, option, whole
+from rxnc.planning import Plan
+from rxnc.runtime.control import Control
+from rxnc.runtime.kernel import Reals
+from rxnc.runtime.results import HIDDEN, Result
+from rxnc.runtime.search import optimum
+from rxnc.runtime.search.goals import Goal, Measure
+from rxnc.runtime.search.optimum import Requirement
+from rxnc.runtime.search.trials import Trials
+from rxnc.runtime.smc import means
+from rxnc.runtime.space import Space
+from rxnc.runtime.synthesis.surface import Surface
+from rxnc.scores import scores_of
+from rxnc.variants import Query
+
+# For each searched name, and for two more.
+_BUDGET_RANDOM, _BUDGET = 40_000, 5_000
+_SHOWN_FAILURES = 3
+_SIGNS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_VERDICTS = {True: "holds", False: "fails", None: "is undecided"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(options.Options):
+    method: str = option("cmaes", one_of(*optimum.METHODS), "How points are proposed.")
+    max_runs: int | None = option(
+        None, whole(100), "The runs for searching; by default it grows with the number of names."
+    )
+    runs: int = option(10_000, whole(2), "Fresh runs for the winner's estimate.")
+    confidence: float = option(0.95, FRACTION, "The chance that an interval holds the truth.")
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Optimum(Result):
+    parameters: dict[str, float] | None
+    """None if no feasible point was found."""
+    closest: dict[str, float] | None
+    """Then, the point that came nearest to being one."""
+    estimate: float
+    interval: tuple[float, float]
+    guarantee: str
+    """Of the interval. That no other point is better is never guaranteed."""
+    confidence: float
+    feasible: bool | None
+    constraints: list[dict[str, Any]]
+    points: int
+    runs: int
+    unfinished: int
+    events: int
+    failed_points: int
+    failures: list[dict[str, Any]]
+    """The first few points where the model failed, each with the reason."""
+    history: dict[str, Any] = field(metadata=HIDDEN)
+    """Arrays with an entry for each point tried: `round`, `runs`, `estimate`, `feasible`, and by
+    name under `parameters`."""
+
+    def to_pandas(self) -> Any:
+        """The history, with a row for each point tried."""
+        columns = {key: x for key, x in self.history.items() if key != "parameters"}
+        names = {
+            f"{n}_given" if n in columns else n: x for n, x in self.history["parameters"].items()
+        }
+        return require("pandas", extra="tables").DataFrame(names | columns)
+
+    def summary(self) -> list[str]:
+        point = self.parameters or self.closest or {}
+        lines = [] if self.parameters else ["no feasible point was found; the closest was"]
+        lines += table([[name, "=", f"{value:.6g}"] for name, value in point.items()])
+        if self.parameters:
+            lines.append(f"there, {self._shown(self.estimate, self.interval)}")
+        for entry in self.constraints:
+            numbers = self._shown(entry["estimate"], entry["interval"])
+            lines.append(f"{entry['requirement']} {_VERDICTS[entry['verdict']]}: {numbers}")
+        lines.append(
+            f"the best of {self.points:,} points (method {self.method}); {self.runs:,} runs; "
+            f"guarantee of the estimate: {self.guarantee}"
+        )
+        if self.failed_points:
+            lines.append(f"the model failed at {self.failed_points:,} points, such as")
+        for failure in self.failures:
+            where = optimum.describe(*zip(*failure["parameters"].items(), strict=True))
+            lines.append(f"  {where}: {failure['reason']}")
+        return lines
+
+    def _shown(self, estimate: float, interval: tuple[float, float]) -> str:
+        if self.guarantee == "deterministic":
+            return f"{estimate:.6g}"
+        ends = ", ".join(f"{end:.6g}" for end in interval)
+        return f"{estimate:.6g}, {100 * self.confidence:.10g}% interval [{ends}] from fresh runs"
+
+
+def target_of(plan: Plan[Options]) -> tuple[Expr, ...]:
+    """The objective, after its condition if it has one."""
+    target, where = plan.experiment.target, plan.experiment.where
+    assert target is not None
+    return (target,) if where is None else (where, target)
+
+
+def _formulas(plan: Plan[Options]) -> tuple[Expr, ...]:
+    return tuple(requirement.formula for requirement in plan.experiment.requirements)
+
+
+def _layout(plan: Plan[Options]) -> tuple[tuple[Expr, ...], list[Measure]]:
+    """The values that a search takes from each run, and its objective and constraints in them."""
+    values: dict[Expr, int] = {}
+
+    def column(value: Expr) -> int:
+        return values.setdefault(value, len(values))
+
+    def measure(value: Expr, is_raised: bool, where: Expr | None = None) -> Measure:
+        return Measure(
+            column(value),
+            column(make("robustness", value)) if value.is_boolean else None,
+            None if where is None else column(where),
+            1.0 if is_raised else -1.0,
+        )
+
+    experiment = plan.experiment
+    measures = [measure(target_of(plan)[-1], experiment.verb == "maximize", experiment.where)]
+    measures += [measure(f, bound.op in ("gt", "ge")) for f, bound in experiment.requirements]
+    return tuple(values), measures
+
+
+def _requirements(plan: Plan[Options], space: Space) -> list[Requirement]:
+    found = []
+    for column, (_, (op, threshold)) in enumerate(plan.experiment.requirements):
+        number = surfaces.fixed_number(plan, space, threshold)
+        if not 0 <= number <= 1:
+            raise error(f"a probability lies between 0 and 1, and {number:g} does not")
+        found.append(Requirement(column, number, op in ("gt", "ge"), op in ("lt", "gt")))
+    return found
+
+
+def queries(plan: Plan[Options]) -> list[Query]:
+    """For the search, for the winner's estimate and, if there are any, for its constraints."""
+    _requirements(plan, surfaces.space_for(plan, target_of(plan) + _formulas(plan))[0])
+    found = [
+        plan.query(values=_layout(plan)[0]),
+        plan.query(values=target_of(plan), is_filtered=plan.experiment.where is not None),
+    ]
+    return [*found, plan.query(values=_formulas(plan))] if _formulas(plan) else found
+
+
+def run(plan: Plan[Options], control: Control) -> Optimum:
+    chosen, asked = plan.options, target_of(plan) + _formulas(plan)
+    space, notes = surfaces.space_for(plan, asked)
+    values, (objective, *constraints) = _layout(plan)
+    requirements = _requirements(plan, space)
+    surface, scored = surfaces.surface_of(plan, space, plan.queries[0], control), None
+    if chosen.method == "gradient" and (scores := scores_of(plan, space, asked)):
+        scored = surfaces.surface_of(plan, space, plan.query(values=values + scores), control)
+    aims = np.array([r.aim(chosen.runs if surface.is_random else None) for r in requirements])
+    usual = (_BUDGET_RANDOM if surface.is_random else _BUDGET) * (len(space.names) + 2)
+    trials = Trials(surface, Goal(objective, tuple(constraints), aims), chosen.max_runs or usual)
+    winner, stopped = optimum.find(chosen.method, trials, scored, chosen.runs)
+
+    is_whole = surfaces.counts_molecules(plan, space)
+
+    def natural(points: Reals) -> Reals:
+        return np.where(is_whole, np.round(space.from_unit(points)), space.from_unit(points))
+
+    def named(point: Reals) -> dict[str, float]:
+        return dict(zip(space.names, natural(point).tolist(), strict=True))
+
+    # The lone run of a deterministic model is worth making even after a stop.
+    last = control if surface.is_random else control.unlimited()
+    final, *checking = (surfaces.surface_of(plan, space, q, last) for q in plan.queries[1:])
+    mean = _estimate(plan, final, natural(winner))
+    checked = []
+    if checking:
+        alpha = 1 - chosen.confidence
+        checked = optimum.verify(checking[0], natural(winner), requirements, chosen.runs, alpha)
+    verdicts = [entry.verdict for entry in checked]
+    feasible = False if False in verdicts else None if None in verdicts else True
+    points, standings = trials.everything()
+    used = [part for part in (surface, scored, final, *checking) if part]
+    is_lost = feasible is False
+    return Optimum(
+        method=chosen.method,
+        stopped=last.stop_reason or stopped,
+        notes=notes + _notes(trials, winner, feasible) + ([mean.note] if mean.note else []),
+        parameters=None if is_lost else named(winner),
+        closest=named(winner) if is_lost else None,
+        estimate=math.nan if is_lost else mean.estimate,
+        interval=(math.nan, math.nan) if is_lost else mean.interval,
+        guarantee=mean.guarantee,
+        confidence=chosen.confidence if surface.is_random else 1.0,
+        feasible=feasible,
+        constraints=[
+            {"requirement": _requirement_text(plan, r), **entry._asdict()}
+            for r, entry in zip(requirements, checked, strict=True)
+        ],
+        points=len(points),
+        runs=sum(part.runs for part in used),
+        unfinished=sum(part.unfinished for part in used),
+        events=sum(part.events for part in used),
+        failed_points=len(trials.failures),
+        failures=[
+            {"parameters": named(point), "reason": str(failure)}
+            for point, failure in trials.failures[:_SHOWN_FAILURES]
+        ],
+        history=_history(trials, natural(points), standings),
+    )
+
+
+def _requirement_text(plan: Plan[Options], requirement: Requirement) -> str:
+    formula, bound = plan.experiment.requirements[requirement.column]
+    return f"P({format_expr(formula)}) {_SIGNS[bound.op]} {requirement.threshold:g}"
+
+
+def _estimate(plan: Plan[Options], surface: Surface, point: Reals) -> means.Mean:
+    target, summary = target_of(plan)[-1], optimum.fresh(surface, point, plan.options.runs)
+    known = means.Range(0.0, 1.0, True)
+    if not target.is_boolean:
+        ends = ranges.range_of(surfaces.as_batch(plan, surface.space, point[None]), target)
+        known = means.Range(float(ends[0][0]), float(ends[1][0]), ranges.is_condition(target))
+    size, mean = int(summary.finished[0]), float(summary.mean[0, -1])
+    if size and not surface.is_random:
+        return means.Mean(mean, (mean, mean), "deterministic")
+    if size and not math.isfinite(mean):
+        note = "at this point the quantity is infinite or undefined in some runs"
+        return means.Mean(mean, (-math.inf, math.inf), "none", note)
+    moments = means.Moments(size, mean if size else 0.0, float(summary.variance[0, -1]))
+    found = means.of_moments(
+        moments, int(summary.unfinished[0]), known, 1 - plan.options.confidence
+    )
+    return found if size else found._replace(estimate=math.nan)
+
+
+def _notes(trials: Trials, winner: Reals, feasible: bool | None) -> list[str]:
+    if feasible is False:
+        return ["a search cannot show that no feasible point exists; `synthesize` can"]
+    names, standings = trials.surface.space.names, trials.everything()[1]
+    notes = [
+        f"`{name}` is at the {'upper' if place else 'lower'} end of its range"
+        for name, place in zip(names, winner, strict=True)
+        if place in (0, 1)
+    ]
+    if feasible is None:
+        notes.append("the constraints are neither confirmed nor refuted here; raise `runs`")
+    is_failed = np.isnan(standings).all((1, 2))
+    if undefined := int((~is_failed & ~np.isfinite(standings[:, 0, 0])).sum()):
+        notes.append(
+            f"at {undefined:,} points the quantity had no finite value; they were left out"
+        )
+    if len(np.unique(standings[~is_failed, 0], axis=0)) == 1:
+        notes.append("the objective was the same at every point tried, so nothing led the search")
+    return notes
+
+
+def _history(trials: Trials, points: Reals, standings: Reals) -> dict[str, Any]:
+    sizes, objective = [len(entry.points) for entry in trials.rounds], trials.goal.objective
+    estimates = objective.sign * standings[:, 0, 0]
+    if objective.robustness is not None and objective.sign < 0:
+        estimates += 1
+    return {
+        "parameters": dict(zip(trials.surface.space.names, points.T, strict=True)),
+        "round": np.repeat(np.arange(len(sizes)), sizes),
+        "runs": np.repeat([entry.runs for entry in trials.rounds], sizes),
+        "estimate": estimates,
+        "feasible": (trials.goal.shortfalls(standings) <= 0).all(1) & np.isfinite(estimates),
+    }
