@@ -65,6 +65,14 @@ def _not_finite(result: Evaluation) -> NDArray[np.intp]:
     return np.flatnonzero(~np.hstack([x.reshape(len(x), -1) for x in is_finite]).all(axis=1))
 
 
+def _replace_points(result: Evaluation, places: list[int], others: Evaluation) -> None:
+    for array, part in zip(_arrays(result), _arrays(others), strict=True):
+        array[places] = part
+    for i in places:
+        result.failures.pop(i, None)
+    result.failures |= {places[i]: why for i, why in others.failures.items()}
+
+
 def _fail(result: Evaluation, failures: dict[int, str]) -> None:
     result.failures |= failures
     for i, array in enumerate(_arrays(result)):
@@ -156,9 +164,7 @@ class CompiledLikelihood:
         result = self._by_kernel(methods[0], points, detail, control)
         if len(unsure := _not_finite(result)):
             again = self._with_derivatives(methods[1:], points[unsure], detail, control)
-            for array, part in zip(_arrays(result), _arrays(again), strict=True):
-                array[unsure] = part
-            result.failures |= {int(unsure[i]): why for i, why in again.failures.items()}
+            _replace_points(result, unsure.tolist(), again)
         return result
 
     def _by_kernel(self, mode: str, points: Reals, detail: Detail, control: Control) -> Evaluation:
@@ -180,6 +186,11 @@ class CompiledLikelihood:
         )
         if scores.outcomes is not None:
             _fail(result, self._failures(scorer, scores, control))
+            # The lanes share one tape, which another point may have filled.
+            is_crowded = (scores.outcomes["status"] == Status.NEEDS_MEMORY).any(axis=0)
+            for i in np.flatnonzero(is_crowded & (len(points) > 1)).tolist():
+                alone = self._by_kernel(mode, points[i : i + 1], detail, control)
+                _replace_points(result, [i], alone)
         return result
 
     def _shares(self, scorer: Scorer, count: int) -> int:

@@ -198,6 +198,15 @@ def test_a_tape_that_is_too_short_is_retried(binding, monkeypatch):
     assert (found.gradient == expected.gradient).all()
 
 
+def test_a_point_that_fills_the_tape_fails_alone(binding, monkeypatch):
+    for name in ("_FIRST_HEAP", "_LAST_HEAP"):
+        monkeypatch.setattr(f"rxnc.runtime.scoring.{name}", 2**18)
+    points = [1, 1, 1, 0.3, 2], [1, 1e4, 1e4, 0.3, 2]
+    found = evaluate(binding.likelihood(*BINDING_NAMES), *points, detail=Detail.GRADIENT)
+    assert found.failures.keys() == {1}
+    assert "do not fit in memory" in found.failures[1]
+
+
 def test_the_step_limit_fails_only_its_point(binding):
     likelihood = binding.likelihood(*BINDING_NAMES, max_steps=3)
     assert "raise `max_steps`" in evaluate(likelihood, BINDING_POINTS[0]).failures[0]

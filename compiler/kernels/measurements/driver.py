@@ -99,10 +99,8 @@ class _Driver:
 
     def _claim(self) -> None:
         run, code, interpreter = self.run, self.code, self.interpreter
-        first, runs = (
-            run.argument_array("cursor", INT).fetch_add(0, code.lanes),
-            run.argument("runs"),
-        )
+        runs = run.argument("runs")
+        first = run.argument_array("cursor", INT).fetch_add(0, code.lanes)
         with code.when(first >= runs):
             code.leave(Progress.DONE)
         # Spare lanes repeat the last run, so that they stray into no slow path.
@@ -120,12 +118,10 @@ class _Driver:
         run.time.set(0.0)
         run.outcome[_STATUS] = int(Status.RUNNING)
         taken = interpreter.start()
-        if not self.derivatives:
-            run.overflow(
-                run.active.value & (taken * code.lanes > run.argument("heap_words")), _TAPE_FULL
-            )
-            return
-        self.derivatives.start(taken)
+        is_too_much = taken * code.lanes > run.argument("heap_words")
+        run.overflow(run.active.value & is_too_much, _TAPE_FULL)
+        if self.derivatives:
+            self.derivatives.start(taken)
         self._check_room()
 
     def _check_room(self) -> None:
@@ -133,7 +129,8 @@ class _Driver:
             self.run.overflow(self.run.active.value & self.derivatives.tape.is_full, _TAPE_FULL)
 
     def _in(self, period: Value) -> Value:
-        return self.run.active.value & (period < self.interpreter.header().spans)
+        spans: Value = self.interpreter.header().spans
+        return self.run.active.value & (period < spans)
 
     def _span(self, header: Any, period: Value, lanes: Value | None = None) -> Any:
         return self.interpreter.read(Span, header.first_span + period * len(Span._fields), lanes)
@@ -232,9 +229,8 @@ class _Driver:
         run.outcome.set(_STATUS, int(Status.FINISHED), run.active.value)
         run.outcome[OUTCOME_FIELDS.index("events")] = run.events.value
         with code.each_lane(run.occupied.value) as lane:
-            reported = run.argument_array("outcomes", INT) + run.index.lane(lane)[0] * len(
-                OUTCOME_FIELDS
-            )
+            place = run.index.lane(lane)[0] * len(OUTCOME_FIELDS)
+            reported = run.argument_array("outcomes", INT) + place
             with code.range(len(OUTCOME_FIELDS)) as field:
                 reported[field] = run.outcome.lane(lane)[field]
         with code.when(troubled := run.occupied.value & ~run.active.value, rare=True):
