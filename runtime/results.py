@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
@@ -59,11 +60,21 @@ class Result:
         """The answer, as lines for a terminal."""
         raise NotImplementedError
 
+    @property
+    def heading(self) -> str:
+        return f"{self.label}: {self.statement}" if self.label else self.statement
+
+    def plot(self) -> Any:
+        """A Matplotlib figure."""
+        return importlib.import_module("rxnc.pictures").on_screen(self)
+
+    def _repr_html_(self) -> str:
+        return str(importlib.import_module("rxnc.report").notebook_view(self))
+
     def __repr__(self) -> str:
-        heading = f"{self.label}: {self.statement}" if self.label else self.statement
         footing = f"engine {self.engine}, seed {self.seed}, {self.seconds:.3g} s"
         lines = [*self.summary(), *(f"note: {note}" for note in self.notes), footing]
-        return "\n  ".join([heading, *lines])
+        return "\n  ".join([self.heading, *lines])
 
 
 @dataclass(frozen=True)

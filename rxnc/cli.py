@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rxnc.compiler.extras import require
 from rxnc.runtime.abi import ExperimentError, InputError, RxnError
 
 if TYPE_CHECKING:
@@ -106,6 +107,7 @@ def _chosen(experiments: Sequence[Experiment], only: Sequence[str]) -> Sequence[
 @click.option(
     "--out", type=click.Path(path_type=Path), metavar="DIR", help="Store the results here."
 )
+@click.option("--plot", is_flag=True, help="Show a picture of each result.")
 @click.option("--resume", is_flag=True, help="Continue what --out holds.")
 @click.option("--cluster", metavar="ADDRESS|local", help="Run on a Dask cluster.")
 def run(
@@ -118,6 +120,7 @@ def run(
     as_json: bool,
     strict: bool,
     out: Path | None,
+    plot: bool,
     resume: bool,
     cluster: str | None,
 ) -> None:
@@ -130,6 +133,7 @@ def run(
 
     model, client = _load(file, statements), None
     experiments, settings = _chosen(model.program.experiments, only), _settings(model, assignments)
+    pyplot = require("matplotlib.pyplot", extra="plot") if plot else None
     if cluster is not None:
         from rxnc.cluster import connect
 
@@ -155,13 +159,24 @@ def run(
             results.append(result.to_dict())
         else:
             click.echo(f"{result}\n")
+        if plot:
+            result.plot()
         if strict and result.kind == "check" and not _all_true(result.to_dict()["verdict"]):
             statuses.add(NOT_TRUE)
         if INTERRUPTED in statuses:
             break
     if as_json:
         click.echo(json.dumps({"results": results}, allow_nan=False))
+    if pyplot and INTERRUPTED not in statuses:
+        _show_pictures(pyplot)
     sys.exit(next(s for s in (INTERRUPTED, BAD_INPUT, FAILED, NOT_TRUE, 0) if s in statuses))
+
+
+def _show_pictures(pyplot: Any) -> None:
+    if pyplot.get_fignums() and pyplot.gcf().canvas.required_interactive_framework is None:
+        click.echo("note: there is no display for --plot; --out DIR writes the pictures", err=True)
+    else:
+        pyplot.show()
 
 
 def _all_true(verdict: object) -> bool:
@@ -233,8 +248,6 @@ def lsp() -> None:
     \b
     rxnc lsp
     """
-    from rxnc.compiler.extras import require
-
     require("rxnc.lsp", extra="editor").serve()
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import importlib.metadata
 import json
@@ -13,11 +14,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rxnc import report
 from rxnc.compiler import cache
+from rxnc.compiler.extras import require
 from rxnc.compiler.ir.experiment import Experiment
 from rxnc.compiler.ir.expr import Expr
 from rxnc.compiler.ir.model import Model
 from rxnc.compiler.syntax.printer import format_expr, format_model
+from rxnc.equations import equations
+from rxnc.execution import draw_seed
 from rxnc.given import Groups
 from rxnc.planning import Plan
 from rxnc.runtime.abi import InputError
@@ -49,6 +54,27 @@ class StoredResult(Result):
             return self.__dict__["stored"][name]
         except KeyError:
             raise AttributeError(name) from None
+
+    @property
+    def picture(self) -> bytes | None:
+        path = self.path.with_suffix(".png")
+        return path.read_bytes() if path.exists() else None
+
+    def plot(self) -> Any:
+        """The stored picture."""
+        pyplot = require("matplotlib.pyplot", extra="plot")
+        axes = pyplot.figure().add_axes((0, 0, 1, 1))
+        axes.imshow(pyplot.imread(self._view(".png")))
+        axes.set_axis_off()
+        return axes.figure
+
+    def to_pandas(self) -> Any:
+        return require("pandas", extra="tables").read_csv(self._view(".csv"))
+
+    def _view(self, suffix: str) -> Path:
+        if not (path := self.path.with_suffix(suffix)).exists():
+            raise InputError(f"{path} was not stored")
+        return path
 
     def __repr__(self) -> str:
         return "\n".join(self.lines)
@@ -120,9 +146,8 @@ class Folder:
         resume: bool,
     ) -> None:
         """`seed` may be left to a run that is resumed; else one is drawn."""
-        from rxnc.execution import draw_seed
-
-        self.path, self._experiments = path, list(experiments)
+        self.path, self._model, self._experiments = path, model, list(experiments)
+        self._sections: dict[Experiment, str] = {}
         values = {s.name: s.value for group in settings for s in group}
         self.run: dict[str, Any] = {
             "rxnc": importlib.metadata.version("rxnc"),
@@ -169,7 +194,13 @@ class Folder:
 
     def finished(self, experiment: Experiment) -> StoredResult | None:
         path = self.file(experiment, ".json")
-        return _load_result(path) if path.exists() else None
+        if not path.exists():
+            return None
+        result = _load_result(path)
+        self._sections[experiment] = report.titled(result, result.picture)
+        if len(self._sections) == len(self._experiments):
+            self._write_report()
+        return result
 
     def checkpoints(self, experiment: Experiment) -> Checkpoints:
         path, build = self.file(experiment, ".checkpoint.npz"), cache.key("checkpoint")
@@ -186,6 +217,7 @@ class Folder:
         experiment, draws = plan.experiment, getattr(result, "draws", None)
         if draws:
             save_tree(self.file(experiment, ".npz"), {"format": FORMAT, "draws": draws})
+        result.notes += report.write_views(result, self.file(experiment, ""))
         simple = (int, float, str, type(None))
         document = {
             "rxnc": self.run["rxnc"],
@@ -198,3 +230,21 @@ class Folder:
         }
         _write_json(self.file(experiment, ".json"), document)
         self.file(experiment, ".checkpoint.npz").unlink(missing_ok=True)
+        self._sections[experiment] = report.titled(result, self._picture(experiment))
+        self._write_report()
+
+    def _picture(self, experiment: Experiment) -> bytes | None:
+        path = self.file(experiment, ".png")
+        return path.read_bytes() if path.exists() else None
+
+    def _write_report(self) -> None:
+        sections = (self._sections[e] for e in self._experiments if e in self._sections)
+        with atomically(self.path / "report.html") as file:
+            file.write(report.page(self.run, self._equations, sections).encode())
+
+    @functools.cached_property
+    def _equations(self) -> str:
+        try:
+            return equations(self._model)
+        except InputError as fault:
+            return str(fault)

@@ -10,9 +10,10 @@ from typing import Any, Generic
 import numpy as np
 
 from rxnc import references
-from rxnc.compiler.diagnostics import Span, error
+from rxnc.compiler.diagnostics import SourceError, Span, error
 from rxnc.compiler.ir.experiment import Call, Experiment, Reference
-from rxnc.compiler.ir.expr import Expr, symbol
+from rxnc.compiler.ir.expr import Expr, postorder, symbol
+from rxnc.compiler.ir.paths import has_window
 from rxnc.given import Groups, Inputs, merged
 from rxnc.options import OptionsT, kinds, read_options
 from rxnc.runtime.control import Control
@@ -49,8 +50,8 @@ class Plan(Generic[OptionsT]):
         earlier: Mapping[str, Result] | None = None,
     ) -> None:
         """The statement's `given` overrides `defaults`; `given` and `options` override it.
-        `table` comes from Python, for the statement's trace or data. `earlier` has results by label;
-        without it, references to them are ignored and the plan is good only for checking."""
+        `table` comes from Python, for the statement's trace or data. `earlier` has results by
+        label; without it, references are ignored and the plan is good only for checking."""
         self.table, self.earlier = table, {} if earlier is None else earlier
         self.variants, self.model, self.experiment = variants, variants.model, experiment
         self.verb: Any = _verb(experiment.verb)
@@ -109,6 +110,17 @@ class Plan(Generic[OptionsT]):
                 "this needs one value, but the batch varies it", span or self.experiment.span
             )
         return float(column[0])
+
+    def windows(self, formula: Expr | None) -> list[tuple[float, float]]:
+        """Of the formula's outermost operators, in the first row, for a picture to shade."""
+        outermost = postorder([formula] if formula else [], lambda node: not has_window(node))
+        ends = [node.args[:2] for node in outermost if has_window(node)]
+        try:
+            return [
+                (self.inputs.column(a, None)[0], self.inputs.column(b, None)[0]) for a, b in ends
+            ]
+        except SourceError:  # they differ from run to run
+            return []
 
     def query(self, **fields: Any) -> Query:
         """A `Query` with this experiment's choices added."""

@@ -36,6 +36,7 @@ class Simulation(Result):
     is_random: bool = field(metadata=HIDDEN)
     samples: Reals | None = field(default=None, metadata=HIDDEN)
     """[row][point][recorded], if each row has a single path; else `ensembles` has the rows."""
+    windows: list[tuple[float, float]] = field(default_factory=list, metadata=HIDDEN)
     ensembles: dict[int, Paths] = field(default_factory=dict, metadata=HIDDEN)
 
     def _values(self, statistic: str | float) -> Reals:

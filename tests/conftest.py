@@ -5,6 +5,7 @@ from hypothesis import settings
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
+os.environ["MPLBACKEND"] = "agg"
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from rxnc import options
 from rxnc.compiler.diagnostics import error
+from rxnc.compiler.extras import require
 from rxnc.compiler.ir import paths
 from rxnc.compiler.ir.evaluate import evaluate
 from rxnc.compiler.ir.expr import (
@@ -33,7 +35,7 @@ from rxnc.planning import Plan
 from rxnc.runtime.abi import ExperimentError
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals, Task
-from rxnc.runtime.results import Result
+from rxnc.runtime.results import HIDDEN, Result
 from rxnc.runtime.runs import Runs
 from rxnc.tables import read_table
 from rxnc.traces import Trace, read_trace
@@ -41,6 +43,7 @@ from rxnc.variants import Query, Variant
 
 # A horizon is a sum of rounded bounds, so a trace this close to it is long enough.
 _SLACK = 1e-14
+_OUTLINE = 4000
 _BUFFER_WORDS_PER_SAMPLE, _LEAST_CAPACITY = 1024, 1500
 _NEEDS_MODEL = ("fired", "amount", "concentration", "delay")
 _BOUNDS = {"gt": "maximum", "ge": "maximum", "lt": "minimum", "le": "minimum"}
@@ -66,6 +69,19 @@ class Verdict(Result):
     """None if what the trace does not cover could change it."""
     robustness_bounds: Bracket
     samples: int
+    outline: list[tuple[str, Reals]] = field(metadata=HIDDEN)
+    """The times and each column that the formula reads, thinned for a picture."""
+    windows: list[Bracket] = field(metadata=HIDDEN)
+
+    def to_pandas(self) -> Any:
+        lower, upper = self.robustness_bounds
+        row = {
+            "verdict": self.verdict,
+            "robustness": self.robustness,
+            "lower": lower,
+            "upper": upper,
+        }
+        return require("pandas", extra="tables").DataFrame([row])
 
     def summary(self) -> list[str]:
         word = {True: "true", False: "false", None: "undecided"}[self.verdict]
@@ -126,6 +142,14 @@ def run(plan: Plan[Options], control: Control) -> Verdict:
         robustness=lo if lo == hi else None,
         robustness_bounds=(lo, hi),
         samples=len(trace.times),
+        outline=list(
+            zip(
+                ("time", *names),
+                trace.rows[:, :: len(trace.times) // _OUTLINE + 1].copy(),
+                strict=False,
+            )
+        ),
+        windows=plan.windows(plan.experiment.target),
         notes=notes,
     )
 

@@ -126,6 +126,7 @@ def run(plan: Plan[Options], control: Control) -> Simulation:
     is_short = most_tries and found_runs < wanted and not stopped
     return result(
         ensembles=ensembles,
+        windows=plan.windows(plan.experiment.where),
         is_random=is_random,
         runs=found_runs,
         tried=sum(part.tried for part in parts) if most_tries else None,

@@ -19,6 +19,7 @@ def assert_resumes(arguments, folder, monkeypatch):
         if saves == most:
             raise _Killed
 
+    monkeypatch.setattr("rxnc.report.write_views", lambda *_: [])
     monkeypatch.setattr(Checkpoints, "is_due", True)
     monkeypatch.setattr(Checkpoints, "save", counted_save)
     arguments = [*arguments, "--seed", 1, "--threads", 1]

@@ -1,0 +1,52 @@
+"""The equations that a model stands for, in its own names."""
+
+from __future__ import annotations
+
+from rxnc.compiler.ir.assembly import assemble, default_engine, describe, lowering_for
+from rxnc.compiler.ir.expr import ONE, ZERO, Expr, fold, make, symbol
+from rxnc.compiler.ir.lowering import Lowering
+from rxnc.compiler.ir.model import Model
+from rxnc.compiler.ir.system import accumulate
+from rxnc.compiler.syntax.printer import format_expr
+
+
+def named(lower: Lowering, expr: Expr) -> str:
+    """A lowered expression, with the model's names put back."""
+    inputs, states = {slot: name for name, slot in lower.slots.items()}, list(lower.components)
+
+    def rename(node: Expr, args: list[Expr]) -> Expr:
+        if node.op in ("input", "state"):
+            names = inputs if node.op == "input" else states
+            return symbol(names[node.value] if node.value in range(len(names)) else "threshold")
+        return args[0] if node.op == "override" else node.with_args(args)
+
+    return format_expr(fold(expr, rename))
+
+
+def equations(model: Model) -> str:
+    lower = lowering_for(model, "ode")
+    source, names = lower.model, list(lower.model.states)
+    index = {name: i for i, name in enumerate(names)}
+    sums = [ZERO] * len(names)
+    for reaction in source.reactions:
+        net: dict[int, Expr] = {}
+        for sign, side in ((-1, reaction.reactants), (1, reaction.products)):
+            for name, amount in side:
+                net[index[name]] = net.get(index[name], ZERO) + sign * amount
+        accumulate(sums, [(i, x) for i, x in net.items() if x is not ZERO], lower.flux(reaction))
+
+    lines = ["# Differential equations"]
+    for (name, state), flow in zip(source.states.items(), sums, strict=True):
+        held = symbol(name) if lower.unit(name) is ONE else make("amount", symbol(name))
+        rate = state.equation or (flow if flow is ZERO else flow * lower.flux_scale(name))
+        lines.append(f"{format_expr(held)}' = {format_expr(rate)}")
+    lines += [f"{format_expr(symbol(n))} = {format_expr(x.value)}" for n, x in source.lets.items()]
+    lines += [f"# delayed: {describe(r)}" for r in source.reactions if r.delay is not None]
+
+    engine = default_engine(model)
+    if engine != "ode" and source.reactions:
+        lower = lowering_for(model, engine)
+        system = assemble(lower)
+        lines += ["", "# Propensities, with each species as its count"]
+        lines += [f"{c.name}  @ {named(lower, system.propensity(c))}" for c in system.channels]
+    return "\n".join(lines)

@@ -1,0 +1,85 @@
+"""Pictures of estimates and verdicts."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from rxnc.pictures.canvas import label, named_rows, panels, scale_of
+
+_BINS, _MOST_NAMED = 25, 30
+
+
+def _quantity(result: Any) -> str:
+    return "mean" if "sd" in result.findings else "probability"
+
+
+def _intervals(axes: Any, result: Any) -> None:
+    is_batch, columns = bool(result.rows.axes), result.rows.columns()
+    estimates = np.array(result.estimate if is_batch else [result.estimate], float)
+    intervals = result.interval if is_batch else [result.interval]
+    lower, upper = np.array([pair or (np.nan, np.nan) for pair in intervals], float).T
+    title = f"{_quantity(result)}, with its {result.terms.get('confidence', 0.95):.3g} interval"
+    threshold = getattr(result, "threshold", None)
+    if len(columns) == 1 or len(estimates) > _MOST_NAMED:
+        name, places = (
+            next(iter(columns.items())) if len(columns) == 1 else ("row", np.arange(len(estimates)))
+        )
+        axes.vlines(places, lower, upper)
+        axes.plot(places, estimates, "o", ms=3)
+        axes.set(
+            xlabel=label(name), xscale=scale_of(places), ylabel=title, yscale=scale_of(estimates)
+        )
+        mark = axes.axhline
+    else:
+        places = named_rows(axes, [result.rows.describe(row) for row in range(len(estimates))])
+        axes.hlines(places, lower, upper, lw=2)
+        axes.plot(estimates, places, "o")
+        axes.set_xlabel(title)
+        if (
+            _quantity(result) == "probability"
+            and 0 < np.nanmax(upper, initial=0) < 1e-3
+            and lower.min() > 0
+        ):
+            axes.set_xscale("log")
+        mark = axes.axvline
+    if threshold is not None:
+        mark(threshold, color="C3", ls="--", lw=1, label="threshold")
+        axes.legend(frameon=False, fontsize=8)
+
+
+def _histogram(axes: Any, distribution: dict[str, Any]) -> None:
+    values, shares = (
+        np.array(distribution["value"], float),
+        np.diff(distribution["cumulative"], prepend=0),
+    )
+    values, shares = values[np.isfinite(values)], shares[np.isfinite(values)]
+    if not values.size:
+        return
+    width = (np.ptp(values) or 1) / _BINS
+    is_whole = np.array_equal(values, values.round())
+    width = np.ceil(width) if is_whole else width
+    # An edge lies at 0, where the verdict changes.
+    edges = width * np.arange(np.floor(values.min() / width) - 1, values.max() // width + 2)
+    edges += 0.5 * is_whole
+    heights, _ = np.histogram(values, edges, weights=shares)
+    axes.bar(edges[:-1], heights, width, align="edge", color=np.where(edges[:-1] < 0, "C3", "C2"))
+    axes.set(xlabel="robustness", ylabel="share of runs")
+
+
+def estimate(result: Any, figure: Any) -> None:
+    distribution, quantiles = (result.findings.get(key) for key in ("distribution", "quantiles"))
+    if result.rows.axes or not (distribution or quantiles):
+        figure.set_figheight(4.2 if result.rows.axes else 2.0)
+        return _intervals(panels(figure, 1)[0], result)
+    spread, mean = panels(figure, 2)
+    _intervals(mean, result)
+    if distribution:
+        return _histogram(spread, distribution)
+    spread.plot([*quantiles.values()], [*map(float, quantiles)], "o-")
+    spread.set(xlabel="value", ylabel="share of runs below", ylim=(0, 1))
+    return None
+
+
+check = estimate

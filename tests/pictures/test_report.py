@@ -1,0 +1,80 @@
+import csv
+import sys
+from html.parser import HTMLParser
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+import rxnc
+from support.commands import command
+
+STUDY = Path(__file__).with_name("study.rxn")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    path = tmp_path_factory.mktemp("out")
+    assert command("run", STUDY, "--out", path, "--seed", 1).exit_code == 0
+    return path
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_every_result_has_a_table_and_a_picture(folder):
+    results = rxnc.load_results(folder)
+    assert len(results) == len(rxnc.load(STUDY).program.experiments)
+    for result in results:
+        assert len(result.to_pandas()), result.heading
+        assert plt.imread(result.path.with_suffix(".png")).std() > 0.02, result.heading
+
+
+def test_the_report_stands_alone_and_names_stay_text(folder):
+    page = Page((folder / "report.html").read_text(encoding="utf-8"))
+    sources = [attributes["src"] for _, attributes in page.tags if "src" in attributes]
+    assert len(sources) == len(list(folder.glob("*.png")))
+    assert all(source.startswith("data:image/png") for source in sources)
+    assert not {"script", "b", "link"} & {tag for tag, _ in page.tags}
+    for expected in ("<script>alert(1)</script>", "`<b>S</b>`' = ", "Guarantee: exact"):
+        assert expected in page.text
+
+
+def test_no_cell_is_a_formula(folder):
+    with open(folder / "01-simulate.csv", encoding="utf-8-sig") as file:
+        assert next(csv.reader(file)) == ["time", "<b>S</b>", "'=P$_{$"]
+
+
+def test_a_witness_picture_shades_its_window_and_labels_its_axes():
+    result = rxnc.load(STUDY).simulate(5, where="fast", seed=1)
+    (axes,) = result.plot().axes
+    plt.close("all")
+    assert axes.get_xlabel() == "time"
+    assert (axes.patches[0].get_x(), axes.patches[0].get_width()) == (1, 1)
+    assert np.array_equal(axes.lines[0].get_ydata(), result.mean["<b>S</b>"])
+
+
+def test_the_notebook_view_of_a_monitored_trace():
+    result = rxnc.monitor("F[0, 1] (`<i>` > 1)", {"time": [0, 1], "<i>": [0, 3]})
+    page = Page(result._repr_html_())
+    assert "true, with robustness 2" in page.text
+    assert [tag for tag, _ in page.tags if tag in ("i", "img")] == ["img"]
+    assert result.to_pandas().robustness[0] == 2
+
+
+def test_results_are_stored_even_without_the_plot_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    outcome = command("run", STUDY, "-e", "simulate until 1", "--out", tmp_path)
+    assert 'pip install ".[plot]"' in outcome.stdout
+    assert rxnc.load_results(tmp_path)[0].runs == 1
