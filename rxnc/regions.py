@@ -20,7 +20,7 @@ _SHOWN_BOXES = 5
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Regions(Result):
-    """Each of `KINDS` is an attribute: a list of boxes, largest first. Together they tile `ranges`."""
+    """Each of `KINDS` is an attribute: a list of boxes, largest first. They tile `ranges`."""
 
     ranges: Box
     boxes: dict[str, Reals] = field(metadata=HIDDEN)

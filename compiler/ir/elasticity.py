@@ -16,7 +16,7 @@ Elasticities = tuple[tuple[float, float], ...]
 """For each varied input k, the least and the greatest d ln|f| / d ln k."""
 
 
-class Obstacle(Exception):  # noqa: N818
+class Obstacle(Exception):
     """An input acts otherwise than by scaling propensities."""
 
     def __init__(self, position: int, channel: str | None = None) -> None:

@@ -25,10 +25,12 @@ def lattice(axes: Sequence[Reals]) -> Reals:
     return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
 
 
-def scattered(rng: np.random.Generator, count: int, dimensions: int) -> Reals:
-    """A Latin hypercube whose outermost points lie on the faces, where a process knows least."""
+def scattered(rng: np.random.Generator, count: int, dimensions: int, rim: float = 0.05) -> Reals:
+    """A Latin hypercube. About the share `rim` lies on each face, where a process knows least."""
     ranks = np.array([rng.permutation(count) for _ in range(dimensions)]).T
-    return np.asarray(np.clip((ranks + rng.random(ranks.shape)) / count * 1.1 - 0.05, 0, 1))
+    return np.asarray(
+        np.clip((ranks + rng.random(ranks.shape)) / count * (1 + 2 * rim) - rim, 0, 1)
+    )
 
 
 def uniform(cells: Sequence[int]) -> Reals:

@@ -46,10 +46,10 @@ def _depth(probability: Reals) -> Reals:
 
 
 def _reach(share: Reals, runs: Reals, log_odds: Reals) -> Reals:
-    """About the depth that so many runs could prove, if this share of them were bad."""
+    """About the depth that so many runs could prove with this share bad, by Wilson's limit."""
     cost = (log_odds + _MIXTURE_COST) / runs
-    limit = share + cost + np.sqrt(2 * cost * share * (1 - share))
-    return _depth(limit / (1 + cost))
+    limit = share + cost + np.sqrt(cost * cost + 2 * cost * share * (1 - share))
+    return _depth(limit / (1 + 2 * cost))
 
 
 class Certifier:
@@ -124,7 +124,7 @@ class Certifier:
             return np.asarray(np.exp((logs / (_ORDERS - 1)).max(axis=2)))
 
     def _assess(self, boxes: Reals, runs: Reals, bad: Reals, caps: Reals) -> tuple[Counts, Counts]:
-        """Splitting a box and doubling its runs cost the same, so it takes what gains more."""
+        """An undecided box is split or has its runs doubled, whichever gains more."""
         shifts, rows = self._shifts(boxes), np.arange(len(boxes))
         allowed, odds = self._allowed(shifts, caps), self._goal.log_odds(boxes)[:, np.newaxis]
         proved = is_below(bad, runs, allowed, odds)
@@ -132,10 +132,12 @@ class Certifier:
         widths = np.minimum(np.abs(shifts).max(axis=1), 1e3)
         pulls = widths * widths.sum(axis=2, keepdims=True)
         axes = np.einsum("bg,bgp->bp", caps + 1e-9, pulls).argmax(axis=1)
+        # Halving a side that starts at 0 leaves its ratios as they are, but halves the propensities.
+        smaller = caps / (1 + np.isinf(shifts[rows, :, :, axes]).any(axis=1))
         shifts[rows, :, :, axes] /= 2
         reach = _reach(bad / runs, runs, odds)
         by_runs = _reach(bad / runs, 2 * runs, odds) - reach
-        by_split = _depth(allowed) - _depth(self._allowed(shifts, caps))
+        by_split = _depth(allowed) - _depth(self._allowed(shifts, smaller))
         claims = self._most_promising(reach - _depth(allowed), bad / runs, proved)
         is_hopeless = allowed[rows, claims] < 1e-30
         splits = is_hopeless | (by_split > by_runs)[rows, claims]
@@ -151,7 +153,9 @@ class Certifier:
     def forecast(self, stream: int) -> Forecast:
         """The cost of refinement, by playing it out at random points with their pilot's shares."""
         surface, dimensions = self.surface, len(self.surface.space.names)
-        points = scattered(np.random.default_rng(surface.control.seed), _PILOT_POINTS, dimensions)
+        points = scattered(
+            np.random.default_rng(surface.control.seed), _PILOT_POINTS, dimensions, 0
+        )
         before = surface.events
         pilot = surface.sample(surface.space.from_unit(points), _PILOT_RUNS, stream)
         events = (surface.events - before) / pilot.finished.size

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize
-from scipy.spatial.distance import cdist
 
 from rxnc.runtime.kernel import Reals
 
@@ -41,10 +40,21 @@ class Covariance(NamedTuple):
     def between(self, a: Reals, b: Reals) -> tuple[Reals, Reals]:
         """The covariances, and their derivatives by minus half the squared scaled distance."""
         scale = math.sqrt(5) / self.lengths
-        distance = cdist(a * scale, b * scale)
-        decay = self.signal**2 * np.exp(-distance)
-        linear = (1 + distance) * decay
-        return linear + distance * distance * decay / 3 + self.signal**2, 5 / 3 * linear
+        a, b = a * scale, b * scale
+        # In place and through one product of matrices, since tiling a space does little else.
+        squares = np.column_stack([-2 * a, (a * a).sum(1), np.ones(len(a))]) @ np.vstack(
+            [b.T, np.ones(len(b)), (b * b).sum(1)]
+        )
+        linear = np.sqrt(np.abs(squares, out=squares))
+        decay = np.subtract(math.log(self.signal**2 / 3), linear)
+        np.exp(decay, out=decay)
+        linear += 1
+        linear *= decay
+        squares *= decay
+        squares += 3 * linear
+        squares += self.signal**2
+        linear *= 5
+        return squares, linear
 
 
 class Process:

@@ -20,6 +20,7 @@ from rxnc.runtime.synthesis.surface import Counts, Failures, Flags, Surface
 
 MAX_ROUNDS = 48
 MORE_RUNS = -1
+_HOPELESS_RUNS = 2048
 
 
 class Goal(NamedTuple):
@@ -34,6 +35,9 @@ class Goal(NamedTuple):
     def ceilings(self) -> Reals:
         """What each claim says that its probability is below."""
         return np.concatenate([1 - self.thresholds, self.thresholds])
+
+    def is_hopeless(self, surface: Surface) -> bool:
+        return self.gives_up and surface.unfinished > _HOPELESS_RUNS
 
     def log_odds(self, boxes: Reals) -> Reals:
         """Of 1 against the error that one test in each box may make.

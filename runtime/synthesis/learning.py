@@ -14,14 +14,16 @@ from rxnc.runtime.synthesis.boxes import FAILED, FEASIBLE, INFEASIBLE, UNDECIDED
 from rxnc.runtime.synthesis.gaussian import Covariance
 from rxnc.runtime.synthesis.judges import Goal
 from rxnc.runtime.synthesis.probit import Trials, classify
-from rxnc.runtime.synthesis.surface import Flags, Surface
-from rxnc.runtime.synthesis.tiling import Contour, Map, tile
+from rxnc.runtime.synthesis.surface import Counts, Flags, Surface
+from rxnc.runtime.synthesis.tiling import Contour, Map, Tiler
 
 # Fitting costs the cube of the number of points.
-MAX_POINTS = 1000
+MAX_POINTS = 800
+# While no point seems feasible, doubts are pursued beyond the goal until there are so many points.
+_SEEKING_POINTS = 400
 _CLOUD = 4096
 _GROWTH = 0.4
-_FIRST_RUNS, _RUNS_GROWTH, _MOST_RUNS = 32, 1.5, 2048
+_FIRST_RUNS, _RUNS_GROWTH, _MOST_RUNS = 32, 2, 4096
 _AUDIT_POINTS, _AUDIT_RUNS, _AUDITS, _SURPRISE = 512, 8, 4, 1e-5
 # A deterministic model's classes are told apart at this probability.
 _EVEN = 0.5
@@ -41,43 +43,50 @@ class Learner:
 
     def learn(self) -> Partition:
         dimensions, goal, is_random = self._dimensions, self._goal, self._surface.is_random
-        runs = _FIRST_RUNS if is_random else 1
-        seen = self._observe(
-            geometry.scattered(self._rng, min(32 * dimensions, 256), dimensions), runs
-        )
-        surprises, audits, chart = seen[:0], 0, None
-        # Boxes need room around the region of doubt, and the more so the more axes there are.
-        doubt = goal.undecided * (0.7 if dimensions <= 3 else 0.25)
-        while len(seen) and not (chart and self._control.stop_reason):
-            chart = self._fit(seen)
-            cloud = self._rng.random((max(_CLOUD, min(int(100 / doubt), 16 * _CLOUD)), dimensions))
-            labels = chart.labels(cloud)
-            unsure, room = cloud[labels == UNDECIDED], MAX_POINTS - len(seen)
-            is_spent = room <= 0 or self._surface.runs >= goal.max_runs
-            count = min(math.ceil(_GROWTH * len(seen)), room)
-            if len(unsure) > doubt * len(cloud) and not is_spent:
-                runs = min(round(runs * _RUNS_GROWTH), _MOST_RUNS) if is_random else 1
-                seen = np.concatenate([seen, self._observe(unsure[:count], runs)])
-                continue
-            surprises, audits = self._audit(chart), audits + 1
-            if not len(surprises) or is_spent or audits == _AUDITS:
-                break
-            seen = np.concatenate([seen, self._observe(surprises[:count, :dimensions], runs)])
-
-        if chart is None:
-            partition = Partition(dimensions)
+        runs, audits = _FIRST_RUNS if is_random else 1, 0
+        design = geometry.scattered(self._rng, min(32 * dimensions, 256), dimensions)
+        seen = self._observe(design, runs)
+        if not len(seen):
+            partition = Partition(dimensions, stopped=self._control.stop_reason)
             partition.add(geometry.uniform([1] * dimensions), UNDECIDED)
-        else:
-            odd = np.concatenate([surprises, seen[self._contradicts(chart, seen)]])[:, :dimensions]
-            points = np.concatenate([cloud, odd])
-            marks = np.concatenate([labels, np.full(len(odd), UNDECIDED)])
-            aim = max(goal.undecided, 1.25 * len(unsure) / len(cloud))
-            control = None if self._control.stop_reason else self._control
-            partition = tile(chart, points, marks, aim, control)
-            if aim > goal.undecided and control:
-                limit = f"{MAX_POINTS:,} points" if room <= 0 else f"`max_runs` = {goal.max_runs:,}"
-                partition.shortfall = f"it would take more than {limit}"
+            return partition
+        # Boxes need room around the region of doubt, and the more so the more axes there are.
+        doubt = goal.undecided * (0.7 if dimensions <= 3 else 0.3)
+        while True:
+            chart, surprises = self._fit(seen), seen[:0]
+            cloud = self._rng.random((int(np.clip(200 / doubt, _CLOUD, 16 * _CLOUD)), dimensions))
+            sides, room = chart.sides(cloud), MAX_POINTS - len(seen)
+            labels = chart.labels(sides)
+            # Where all processes are sure, only unfinished runs stand in the way.
+            wanted = cloud[(labels == UNDECIDED) & (sides == 0).any(axis=1)]
+            is_spent = room <= 0 or self._surface.runs >= goal.max_runs
+            if goal.is_hopeless(self._surface):
+                break
+            is_seeking = FEASIBLE not in labels and len(wanted) and len(seen) < _SEEKING_POINTS
+            if (len(wanted) > doubt * len(cloud) or is_seeking) and not is_spent:
+                runs = min(runs * _RUNS_GROWTH, _MOST_RUNS) if is_random else 1
+            else:
+                surprises, audits = self._audit(chart), audits + 1
+                wanted = surprises[:, :dimensions]
+                if not len(wanted) or is_spent or audits == _AUDITS:
+                    break
+            fresh = self._observe(wanted[: min(math.ceil(_GROWTH * len(seen)), room)], runs)
+            if not len(fresh):
+                break
+            seen = np.concatenate([seen, fresh])
+        odd = np.concatenate([surprises, seen[self._contradicts(chart, seen)]])[:, :dimensions]
+        return self._tiled(chart, cloud, labels, odd)
+
+    def _tiled(self, chart: Map, cloud: Reals, labels: Counts, odd: Reals) -> Partition:
+        """No box is decided that holds one of the `odd` points."""
+        aim = max(self._goal.undecided, 1.25 * float(np.mean(labels == UNDECIDED)))
+        points, labels = np.concatenate([cloud, odd]), np.append(labels, [UNDECIDED] * len(odd))
+        partition = Tiler(chart, points, labels, self._control).tile(min(aim, 0.999))
         partition.failure, partition.stopped = self._failure, self._control.stop_reason
+        if self._goal.is_hopeless(self._surface):
+            partition.stopped = partition.stopped or "step limit"
+        if aim > self._goal.undecided and not (partition.stopped or self._surface.unfinished):
+            partition.shortfall = f"it would take more than {MAX_POINTS:,} points, or `max_runs`"
         return partition
 
     def _observe(self, points: Reals, runs: int) -> Reals:
@@ -132,7 +141,7 @@ class Learner:
 
     def _contradicts(self, chart: Map, seen: Reals) -> Flags:
         points, runs, unfinished, failed, true = self._columns(seen)
-        labels = chart.labels(points) if len(seen) else np.zeros(0, np.int64)
+        labels = chart.labels(chart.sides(points)) if len(seen) else np.zeros(0, np.int64)
         is_odd = failed != (labels == FAILED)
         if not self._surface.is_random:
             is_met = (true == 1).all(axis=0)

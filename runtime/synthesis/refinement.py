@@ -18,7 +18,6 @@ _PORTION_RUNS, _PORTION_BOXES = 2**18, 2048
 # Regions where the model fails are mapped with boxes of this share of the undecided goal. Runs that
 # hit the step limit are dear, so their regions are mapped coarsely.
 _FAILED_SHARE, _STUCK_VOLUME = 1 / 16, 1 / 32
-_HOPELESS_RUNS = 2048
 # To learn whether any point is feasible, work goes on for this many times what the goal took.
 _PERSISTENCE = 4
 
@@ -156,7 +155,7 @@ class Refinement:
 
     def _must_stop(self) -> bool:
         partition, surface, goal = self._partition, self._surface, self._goal
-        if goal.gives_up and surface.unfinished > _HOPELESS_RUNS:
+        if goal.is_hopeless(surface):
             partition.stopped = partition.stopped or "step limit"
         if surface.runs >= goal.max_runs:
             partition.shortfall = f"it would take more than `max_runs` = {goal.max_runs:,}"

@@ -9,15 +9,16 @@ import numpy as np
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.synthesis import boxes as geometry
-from rxnc.runtime.synthesis.boxes import FAILED, MAX_BOXES, UNDECIDED, Partition, volumes
+from rxnc.runtime.synthesis.boxes import FAILED, FEASIBLE, UNDECIDED, Partition, volumes
 from rxnc.runtime.synthesis.gaussian import Process
-from rxnc.runtime.synthesis.judges import MAX_ROUNDS, labels_of
+from rxnc.runtime.synthesis.judges import labels_of
 from rxnc.runtime.synthesis.surface import Counts
 
 # In many dimensions a box's corners lie far out. A box is probed this many standard deviations of
-# a linear function from its centre, which leaves out half a percent of it at most.
-_PROBE_DEVIATIONS = 2.5
-_PORTION = 2**12
+# a linear function from its centre, which leaves out about 1% of it at most.
+_PROBE_DEVIATIONS = 2.25
+_ROUGH_BOXES, _PORTION, _MAX_BOXES, _MAX_STEPS = 2**11, 2**15, 2**19, 1000
+_LEAST_NEARNESS = 0.2
 
 
 class Contour(NamedTuple):
@@ -36,74 +37,94 @@ class Map(NamedTuple):
     deviations: float
     """How many standard deviations from a level count as sure."""
 
-    def sides(self, contour: Contour, points: Reals) -> Reals:
-        """1 where the process is surely above its level, -1 where surely below, and else 0."""
-        mean, sd = contour.process.predict(points)
-        return np.sign(mean - contour.level) * (abs(mean - contour.level) > self.deviations * sd)
+    def sides(self, points: Reals) -> Reals:
+        """[point][contour]: 1 if the process is surely above its level, -1 if below, and else 0."""
+        columns = []
+        for process, level in self.contours:
+            mean, sd = process.predict(points)
+            columns.append(np.sign(mean - level) * (abs(mean - level) > self.deviations * sd))
+        return np.column_stack(columns)
 
-    def labels_from(self, sides: Reals) -> Counts:
+    def labels(self, sides: Reals) -> Counts:
         wanted = np.repeat([1, -1], len(self.claims) // 2)
         labels = labels_of(sides[:, self.claims] == wanted)
         if self.failing is None:
             return labels
         return np.choose(sides[:, self.failing].astype(int) + 1, [labels, UNDECIDED, FAILED])
 
-    def labels(self, points: Reals) -> Counts:
-        return self.labels_from(np.column_stack([self.sides(c, points) for c in self.contours]))
-
-    def judge(self, boxes: Reals) -> tuple[Counts, Counts]:
-        """Each box's label, and the axis across which it is best split."""
+    def judge(self, boxes: Reals) -> tuple[Counts, Counts, Reals]:
+        """Each box's label, the axis across which it is best split, and how near it is to being
+        decided, from 0 to 1."""
         centres, radii = boxes.mean(axis=1), (boxes[:, 1] - boxes[:, 0]) / 2
         sides, pulls = np.zeros((len(boxes), len(self.contours))), np.zeros_like(radii)
-        for column, contour in enumerate(self.contours):
-            mean, gradient = contour.process.mean_and_gradient(centres)
-            side, rises = np.sign(mean - contour.level), abs(gradient) * radii
+        nearness = np.zeros(len(boxes))
+        for column, (process, level) in enumerate(self.contours):
+            mean, gradient = process.mean_and_gradient(centres)
+            side, rises = np.sign(mean - level), abs(gradient) * radii
             to_corner = rises.sum(axis=1) + 1e-300
             to_probe = np.minimum(_PROBE_DEVIATIONS * np.sqrt((rises**2).sum(1) / 3), to_corner)
             probes = centres - (side * to_probe / to_corner)[:, None] * np.sign(gradient) * radii
-            clear = np.flatnonzero(abs(mean - contour.level) > to_probe)
+            clear, doubt = np.flatnonzero(abs(mean - level) > to_probe), np.zeros(len(boxes))
             if clear.size:
-                is_sure = self.sides(contour, probes[clear]) == side[clear]
+                at_probes, sd = process.predict(probes[clear])
+                doubt[:], doubt[clear] = self.deviations * np.median(sd), self.deviations * sd
+                is_sure = side[clear] * (at_probes - level) > doubt[clear]
                 sides[clear, column] = side[clear] * is_sure
-            covariance = contour.process.covariance
-            rises += 0.2 * covariance.signal * (radii / covariance.lengths) ** 2
-            weights = (1e-3 + (sides[:, column] == 0)) / rises.sum(axis=1)
-            pulls += rises * weights[:, np.newaxis]
-        return self.labels_from(sides), pulls.argmax(axis=1)
+            is_open = sides[:, column] == 0
+            room = np.clip(abs(mean - level) - doubt, 0, to_probe) / (to_probe + 1e-300)
+            nearness = np.maximum(nearness, room * is_open)
+            rises += 0.2 * process.covariance.signal * (radii / process.covariance.lengths) ** 2
+            pulls += rises * ((1e-3 + is_open) / rises.sum(axis=1))[:, np.newaxis]
+        return self.labels(sides), pulls.argmax(axis=1), nearness
 
 
-def tile(
-    chart: Map, points: Reals, labels: Counts, undecided: float, control: Control | None
-) -> Partition:
-    """Splits boxes until this share is undecided. A box is decided only if the `points` that it
-    holds have its label. Without `control`, time is up, so the boxes are few."""
-    partition = Partition(points.shape[1])
-    boxes, homes = geometry.uniform([1] * points.shape[1]), np.zeros(len(points), np.int64)
-    most = MAX_BOXES if control else _PORTION
-    for _ in range(MAX_ROUNDS):
-        found, axes = np.full(len(boxes), UNDECIDED), np.zeros(len(boxes), np.int64)
-        is_late = False
-        for first in range(0, len(boxes), _PORTION):
-            if control:
-                control.attend(first, len(boxes))
-            if is_late := bool(first and control and control.stop_reason):
+class Tiler:
+    """Splits first the boxes that promise the most decided volume. A box is decided only if all of
+    the `points` that it holds have its label."""
+
+    def __init__(self, chart: Map, points: Reals, labels: Counts, control: Control) -> None:
+        self._chart, self._control = chart, control
+        self._points, self._labels, self._homes = points, labels, np.zeros(len(points), np.int64)
+        self._boxes = geometry.uniform([1] * points.shape[1])
+        self._axes, self._promise = np.zeros(1, np.int64), np.ones(1)
+        self._partition = Partition(points.shape[1])
+
+    def tile(self, undecided: float) -> Partition:
+        """Until this share is undecided, and half of what seems feasible is in boxes."""
+        partition, feasible = self._partition, np.mean(self._labels == FEASIBLE) / 2
+        for _ in range(_MAX_STEPS):
+            count, is_met = len(self._boxes), volumes(self._boxes).sum() <= undecided
+            self._control.attend(count, None)
+            # An experiment that is stopped still gets a rough answer.
+            is_enough = count > _ROUGH_BOXES and (is_met or self._control.stop_reason)
+            if is_enough or not count or (is_met and partition.shares[FEASIBLE] >= feasible):
                 break
-            place = slice(first, first + _PORTION)
-            found[place], axes[place] = chart.judge(boxes[place])
-        found[homes[labels != found[homes]]] = UNDECIDED
-        is_open = found == UNDECIDED
-        partition.add(boxes[~is_open], found[~is_open])
-        boxes, axes, inside = boxes[is_open], axes[is_open], is_open[homes]
-        if 2 * len(boxes) > most and control:
-            partition.shortfall = f"it would take more than {MAX_BOXES:,} boxes"
-        if volumes(boxes).sum() <= undecided or 2 * len(boxes) > most or is_late:
-            break
-        points, labels, homes = (
-            points[inside],
-            labels[inside],
-            (is_open.cumsum() - 1)[homes[inside]],
-        )
-        boxes, axes = geometry.halves(boxes, axes), axes[homes]
-        homes = 2 * homes + (points[np.arange(len(points)), axes] >= boxes[2 * homes, 1, axes])
-    partition.add(boxes, UNDECIDED)
-    return partition
+            if count > _MAX_BOXES:
+                partition.shortfall = f"it would take more than {_MAX_BOXES:,} boxes"
+                break
+            size = min(count // 4 + 1, _PORTION)
+            self._split(np.sort(np.argpartition(-self._promise, size - 1)[:size]))
+        partition.add(self._boxes, UNDECIDED)
+        return partition
+
+    def _split(self, chosen: Counts) -> None:
+        count, children = len(self._boxes), geometry.halves(self._boxes[chosen], self._axes[chosen])
+        found, axes, nearness = self._chart.judge(children)
+
+        places = np.full(count, -1)
+        places[chosen] = 2 * np.arange(len(chosen))
+        moved = np.flatnonzero(places[self._homes] >= 0)
+        child, axis = places[self._homes[moved]], self._axes[self._homes[moved]]
+        child += self._points[moved, axis] >= children[child, 1, axis]
+        found[child[self._labels[moved] != found[child]]] = UNDECIDED
+        self._homes[moved] = count + child
+
+        self._partition.add(children[found != UNDECIDED], found[found != UNDECIDED])
+        kept = np.concatenate([places < 0, found == UNDECIDED])
+        self._boxes = np.concatenate([self._boxes, children])[kept]
+        self._axes = np.concatenate([self._axes, axes])[kept]
+        promise = volumes(children) * (_LEAST_NEARNESS + nearness) ** 2
+        self._promise = np.concatenate([self._promise, promise])[kept]
+        stays = kept[self._homes]
+        self._points, self._labels = self._points[stays], self._labels[stays]
+        self._homes = (kept.cumsum() - 1)[self._homes[stays]]

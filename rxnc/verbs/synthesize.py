@@ -106,8 +106,6 @@ def _method(chosen: Options) -> str:
 
 
 def queries(plan: Plan[Options]) -> list[Query]:
-    if not plan.experiment.requirements:
-        raise error("`synthesize` needs a requirement", hint="add `where P(...) >= 0.9`")
     space, _ = surfaces.space_for(plan, _formulas(plan))
     _thresholds(plan, space)
     method, groups = _method(plan.options), _groups(plan, space)
