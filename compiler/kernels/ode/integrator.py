@@ -77,6 +77,9 @@ class Integrator:
         explicit_work = 6 * field.work + 60 * field.size + 50
         stiff_work = 12 * field.work + 150 * field.size + 100
         stiff_work += 2 * (plan.updates + 10 * len(plan.substitutions))
+        if self.run.request.choice("likelihood"):
+            # Its derivative is dearer still, and the other lanes of a likelihood wait for it.
+            stiff_work *= 2
         return self.stiff, Costs(step=stiff_work / explicit_work, patience=6.0, doubt=0.05)
 
     def start(self, lanes: Value) -> None:
