@@ -18,6 +18,8 @@ from rxnc.runtime.kernel import Reals
 from rxnc.runtime.likelihood import Detail
 
 _FIRST_REACH, _MOST_REACH = 0.1, 1e6
+_STRETCHES, _MOMENTA = np.array([[1, 0.3, 2.5, 1], [0, 0, 0, 1]])
+"""Each variant is a multiple of the step plus one of the latest move, which helps in valleys."""
 _WINDOW = 10
 _PATIENCE = 30
 """A start is dropped if this many windows at its latest pace would not close its gap."""
@@ -27,7 +29,7 @@ _PATIENCE = 30
 class Goal:
     tolerance: float = 1e-9
     """A start has converged when a step promises less than this."""
-    least_pace: float = 1e-7
+    least_pace: float = 1e-5
     """Or when a whole window of steps has gained less than this."""
     iterations: int = 1000
     margin: float = math.inf
@@ -63,39 +65,65 @@ def _bounds(objective: Objective, starts: Reals, goal: Goal) -> tuple[Reals, Rea
     return np.where(pinned, starts, box.lo), np.where(pinned, starts, box.hi)
 
 
+def _proposed(
+    rule: steps.Rule, gradient: Reals, curvature: Reals, below: Reals, above: Reals, reach: Reals
+) -> tuple[Reals, Reals, Reals]:
+    """The steps, the reach that they use, and what they promise to gain."""
+    with np.errstate(all="ignore"):
+        size = np.abs(gradient).max(1) + np.abs(curvature).max((1, 2)) + 1e-100
+        slope, bend = gradient / size[:, None], curvature / size[:, None, None]
+        step, used = rule(slope, bend, below, above, reach)
+        promised = -size * (step * (slope + steps.times(bend, step) / 2)).sum(1)
+    return np.nan_to_num(step), np.fmin(used, reach), promised
+
+
 def _together(
     rule: steps.Rule, objective: Objective, starts: Reals, goal: Goal, control: Control
 ) -> Ends:
-    """All starts step at once, so that one evaluation fills the lanes."""
+    """All starts step at once, so that one evaluation fills the lanes. Values are far cheaper than
+    curvatures, so several variants of each step are tried, and only the best is differentiated."""
     lo, hi = _bounds(objective, starts, goal)
-    points = np.clip(starts, lo, hi)
-    values, gradient, curvature = objective(points, Detail.CURVATURE, control)
-    ends = Ends(points, values, np.zeros(len(points), bool), np.ones(len(points), np.int64))
-    reach = np.full(len(points), _FIRST_REACH)
-    live = np.flatnonzero(np.isfinite(values))
-    history = np.full((_WINDOW, len(points)), math.inf)
+    points, (count, size) = np.clip(starts, lo, hi), starts.shape
+    values = objective.values(points, control)
+    ends = Ends(points, values, np.zeros(count, bool), np.ones(count, np.int64))
+    gradient, curvature = np.zeros((count, size)), np.zeros((count, size, size))
+    reach, latest = np.full(count, _FIRST_REACH), np.zeros((count, size))
+    history = np.full((_WINDOW, count), math.inf)
+
+    def differentiate(rows: NDArray[np.int64], places: Reals) -> NDArray[np.bool_]:
+        found = objective(places, Detail.CURVATURE, control)
+        works = found.value < math.inf
+        gradient[rows[works]], curvature[rows[works]] = (
+            found.gradient[works],
+            found.curvature[works],
+        )
+        return works
+
+    live = np.flatnonzero(values < math.inf)
+    live = live[differentiate(live, points[live])] if len(live) else live
     for iteration in range(goal.iterations):
         if not len(live) or control.stop_reason:
             break
-        here, below, above = points[live], lo[live], hi[live]
-        with np.errstate(all="ignore"):
-            size = np.abs(gradient[live]).max(1) + np.abs(curvature[live]).max((1, 2)) + 1e-100
-            slope, bend = gradient[live] / size[:, None], curvature[live] / size[:, None, None]
-            step, used = rule(slope, bend, below - here, above - here, reach[live])
-            promised = -size * (step * (slope + steps.times(bend, step) / 2)).sum(1)
-            trial = np.where(step <= below - here, below, np.minimum(here + step, above))
-            trial = np.where(step >= above - here, above, trial)
-        found = objective(trial, Detail.CURVATURE, control)
-        gained = values[live] - found.value
-        is_better = gained > 0
-        moved = live[is_better]
-        points[moved], values[moved] = trial[is_better], found.value[is_better]
-        gradient[moved], curvature[moved] = found.gradient[is_better], found.curvature[is_better]
+        here, below, above = points[live], lo[live] - points[live], hi[live] - points[live]
+        model = gradient[live], curvature[live]
+        step, used, promised = _proposed(rule, *model, below, above, reach[live])
+        moves = step[:, None] * _STRETCHES[:, None] + latest[live, None] * _MOMENTA[:, None]
+        trials = np.where(moves <= below[:, None], lo[live, None], here[:, None] + moves)
+        trials = np.where(moves >= above[:, None], hi[live, None], trials)
+        tried = objective.values(trials.reshape(-1, size), control).reshape(len(live), -1)
+        choice, least = tried.argmin(1), tried.min(1)
+        chosen, is_better = trials[np.arange(len(live)), choice], least < values[live]
+        if is_better.any():
+            is_better[is_better] = differentiate(live[is_better], chosen[is_better])
         ends.evaluations[live] += 1
 
-        is_poor = ~(gained > 0.25 * np.abs(promised))
-        grown = np.where(gained > 0.75 * promised, 2 * used, 0.0).clip(reach[live], _MOST_REACH)
-        reach[live] = np.where(is_poor, np.fmin(used, reach[live]) / 4, grown)
+        is_faithful = values[live] - tried[:, 0] > 0.75 * promised
+        stretch = np.where(is_faithful, _STRETCHES.max(), _STRETCHES[choice])
+        reach[live] = np.minimum(used * np.where(is_better, stretch, 0.1), _MOST_REACH)
+        moved = live[is_better]
+        latest[moved] = (chosen - here)[is_better]
+        points[moved], values[moved] = chosen[is_better], least[is_better]
+
         pace = history[iteration % _WINDOW, live] - values[live]
         history[iteration % _WINDOW] = values
         is_done = (np.abs(promised) <= goal.tolerance) | (reach[live] < 1e-15)
@@ -103,7 +131,7 @@ def _together(
         ends.has_converged[live[is_done]] = True
         gap = values[live] - min(goal.best, values.min()) - goal.margin
         live = live[~is_done & ~(gap > _PATIENCE * pace)]
-        control.attend(len(points) - len(live), len(points))
+        control.attend(count - len(live), count)
     return ends
 
 

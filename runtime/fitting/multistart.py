@@ -107,12 +107,14 @@ def _group(
     control: Control,
 ) -> Ends:
     """The starts with these numbers."""
+    if control.stop_reason and numbers.start:
+        return Ends(guesses[:0], np.empty(0), np.empty(0, bool), np.empty(0, np.int64))
     if strategy.search:
         return _searched(objective, strategy, best, numbers.start, control)
     rng = np.random.default_rng([control.seed, numbers.start])
     starts = _drawn(_rough(objective), len(numbers), rng, control)
     if len(guesses := guesses[numbers.start : numbers.stop]):
-        guesses = guesses[np.isfinite(objective.values(guesses, control))]
+        guesses = guesses[np.isfinite(objective.values(guesses, Control(control.seed)))]
         starts[: len(guesses)] = guesses
     goal = Goal(margin=strategy.margin, best=best)
     goal = replace(goal, iterations=strategy.evaluations or goal.iterations)

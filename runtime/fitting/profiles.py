@@ -158,7 +158,7 @@ def _walk_group(terrain: _Terrain, ways: Sequence[tuple[int, int]], control: Con
             break
         counts = [len(rows) for rows in asked.values()]
         pinned = axes[np.repeat([walk.index for walk in asked], counts)]
-        goal = Goal(tolerance=1e-7, iterations=200, pinned=pinned, least_pace=1e-5)
+        goal = Goal(tolerance=1e-7, iterations=200, pinned=pinned, least_pace=1e-4)
         starts = np.vstack(list(asked.values()))
         ends = DESCENTS["trust_region"](terrain.objective, starts, goal, control)
         if control.stop_reason:

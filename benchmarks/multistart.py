@@ -1,0 +1,92 @@
+"""Starts that reach the best known value per minute of one core, beside pyPESTO with Fides.
+
+    python -m benchmarks.multistart [PROBLEM...] [--peer-python PYTHON --builds FOLDER]
+
+The peer's interpreter needs pypesto, fides and amici. Its ends are kept in the builds folder, and
+reused. Neither side's compiling is timed, and neither starts from the published values.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import rxnc
+from benchmarks.timing import print_table
+from rxnc.runtime.control import Control
+from rxnc.runtime.executor import Threads
+from rxnc.runtime.fitting.multistart import AGREEMENT, Strategy, multistart
+from rxnc.runtime.likelihood import Detail
+from rxnc.verbs.fit import objective_of
+
+PROBLEMS = Path(__file__).parents[2] / "shared/data/petab-problems"
+STARTS = {"Boehm": 512, "Blasi": 512, "Crauste": 2048, "Zheng": 192}
+
+
+def ours(path, starts):
+    """The seconds, where the starts ended, and the value at the published parameters."""
+    model, control = rxnc.load(path).extended("fit"), Control(1, Threads(1))
+    objective, _ = objective_of(model.plans(model.program.experiments)[0], control)
+    published = objective.coordinates.of(objective.coordinates.space.nominal)[None]
+    objective(published, Detail.CURVATURE, control)
+    known = objective.values(published, control)[0]
+    began = time.process_time()
+    ends = multistart(objective, Strategy(starts=starts), published[:0], control)
+    return time.process_time() - began, ends.values, known
+
+
+def peer(path, python, builds, seconds):
+    record = builds / f"{path.stem}.json"
+    if not record.exists() and python:
+        script = Path(__file__).with_name("multistart_peer.py")
+        search_path = f"{Path(python).parent}{os.pathsep}{os.environ['PATH']}"
+        output = subprocess.check_output(
+            [python, script, path, builds / path.stem, str(seconds)],
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "PATH": search_path},
+            text=True,
+        )
+        record.write_text(output.splitlines()[-1])
+    if not record.exists():
+        return None
+    found = json.loads(record.read_text())
+    return found["seconds"], np.array(found["values"])
+
+
+def compare(name, arguments):
+    path = next(PROBLEMS.glob(f"{name}*/*.yaml"))
+    seconds, values, known = ours(path, STARTS.get(name, 128))
+    reached = np.sum(values < known + AGREEMENT)
+    rate = 60 * reached / seconds
+    row = [name, f"{known:.2f}", f"{reached} of {len(values)} in {seconds:.1f} s", f"{rate:.0f}"]
+    if not (theirs := peer(path, arguments.peer_python, arguments.builds, arguments.seconds)):
+        return [*row, "", "", ""]
+    seconds, values = theirs
+    reached = np.sum(values < known + AGREEMENT)
+    ratio = (
+        f"{rate * seconds / 60 / reached:.0f}x" if reached else "the peer reached it in no start"
+    )
+    counts = f"{reached} of {len(values)} in {seconds:.0f} s"
+    return [*row, counts, f"{60 * reached / seconds:.1f}", ratio]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("problems", nargs="*", default=list(STARTS))
+    parser.add_argument("--peer-python")
+    parser.add_argument("--builds", type=Path, default=Path("build/multistart"))
+    parser.add_argument("--seconds", type=float, default=60, help="for the peer on each problem")
+    arguments = parser.parse_args()
+    arguments.builds.mkdir(parents=True, exist_ok=True)
+    with threadpool_limits(1):
+        rows = [compare(name, arguments) for name in arguments.problems]
+    heading = ["problem", "published nllh", "rxnc", "per minute", "pyPESTO", "per minute", "ratio"]
+    print_table(heading, rows)
+
+
+if __name__ == "__main__":
+    main()
