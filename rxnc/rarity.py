@@ -1,27 +1,18 @@
-"""Rare events for `estimate` and `check`: the kernels of each route, and what is reported."""
+"""Rare events for `estimate` and `check`: when they are taken up, and what is reported."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
+from rxnc import rare_kernels
 from rxnc.answers import Answer, Findings
 from rxnc.compiler.ir import goals
-from rxnc.compiler.ir.expr import Expr, find, make
-from rxnc.compiler.ir.likelihood_ratios import has_likelihood_ratios
+from rxnc.compiler.ir.expr import Expr, make
 from rxnc.planning import Plan
 from rxnc.questions import Row, counted, option_error
-from rxnc.runtime.abi import RxnError
-from rxnc.runtime.kernel import Kernel, Reals, Task
-from rxnc.runtime.rare.forecasts import FORMS, forecast
-from rxnc.runtime.rare.importance import Importance
-from rxnc.runtime.rare.proposals import BINS
-from rxnc.runtime.rare.routes import Result, Route, Routes
-from rxnc.runtime.rare.splitting import FORMULA_SCORE, MOST_LEVELS, Splitting
+from rxnc.runtime.rare.routes import Result, Routes
 from rxnc.runtime.rare.trials import DeclinedError, Ledger
-from rxnc.runtime.runs import Runs
 from rxnc.runtime.smc import estimators
 from rxnc.runtime.smc.decisions import Question
 from rxnc.runtime.smc.estimators import Estimate
@@ -33,21 +24,14 @@ FIRST_RUNS, _RARE = 20_000, 2.5e-4
 _RELATIVE_ERROR = 0.1
 _LOOKS, _FAR_BELOW, _LEAST_EXPECTED = (1.0, 0.2, 0.05), 1e-4, 50
 _CONDITIONS = "the interval rests on a normal approximation, and on having found every likely route"
-_MOST_STEERED, _MOST_ROUTES, _MOST_SIGNS = 64, 8, 8
-
-
-def can_be_steered(plan: Plan[Any]) -> bool:
-    system = plan.variant.system
-    noises = len(system.channels) + len(find("noise", *system.expressions()))
-    has_weights = system.engine in ("sde", "cle") or has_likelihood_ratios(system)
-    return has_weights and 0 < noises <= _MOST_STEERED
+_MOST_ROUTES = 8
 
 
 def check_method(plan: Plan[Any]) -> None:
-    if plan.options.method == "importance" and not can_be_steered(plan):
+    if plan.options.method == "importance" and not rare_kernels.has_weights(plan):
         message = (
-            "`importance` needs `sde`, `cle`, or `ssa` with rates that do not vary in time, "
-            f"and between 1 and {_MOST_STEERED} reactions and noises"
+            "`importance` needs a continuous `random` parameter, or `sde`, `cle` or `ssa` with at "
+            f"most {rare_kernels.MOST_STEERED} reactions and noises and no rate that varies in time"
         )
         raise option_error(plan, "method", message, "`method = splitting` serves any model")
 
@@ -174,48 +158,10 @@ def _routes(
     plain = verdicts.runs
     ledger, parts = Ledger(plain.control, most - verdicts.tally.runs), goals.alternatives(formula)
     parts = parts if len(parts) <= _MOST_ROUTES else [formula]
-    found = []
-    for part in parts:
-        kernels = _Kernels(plan, plain, ledger, (part, *(x for x in parts if x is not part)))
-        found.append(Route(kernels.importance if can_be_steered(plan) else None, kernels.splitting))
+    found = [
+        rare_kernels.route(
+            plan, plain.task.stream, ledger, (part, *(x for x in parts if x is not part))
+        )
+        for part in parts
+    ]
     return Routes(found, method, ledger, floor, plain.manifest.approximation is not None)
-
-
-class _Kernels:
-    def __init__(
-        self, plan: Plan[Any], plain: Runs, ledger: Ledger, formulas: tuple[Expr, ...]
-    ) -> None:
-        self._plan, self._row, self._ledger = plan, plain.task.stream, ledger
-        self._formulas = formulas
-
-    def _kernel(self, **query: Any) -> tuple[Kernel, Task]:
-        runs = self._plan.runs(self._plan.query(**query), self._ledger.control, rows=self._row)
-        return runs.kernel, runs.task
-
-    def importance(self, floor: float) -> Importance:
-        choices = ("rare", "importance"), ("bins", BINS)
-        kernel, task = self._kernel(values=self._formulas, choices=choices)
-        return Importance(kernel, task, self._ledger, floor)
-
-    def splitting(self) -> Splitting:
-        components = len(self._plan.variant.system.components)
-        components *= components <= _MOST_SIGNS
-        sizes = ("signs", components), ("forms", FORMS), ("levels", MOST_LEVELS)
-        choices = ("rare", "splitting"), *sizes
-        kernel, task = self._kernel(values=self._formulas, choices=choices)
-        table = self._ledger.step(partial(self._forecast, components))
-        return Splitting(kernel, task, self._ledger, [FORMULA_SCORE, table][: 1 + bool(table.size)])
-
-    def _forecast(self, components: int) -> Reals:
-        target = goals.target(self._formulas[0])
-        if target is None:
-            return FORMULA_SCORE
-        try:
-            lo, hi = (float(self._plan.inputs.column(x, None)[self._row]) for x in target[:2])
-            if not math.isfinite(lo + hi):
-                return FORMULA_SCORE
-            kernel, task = self._kernel(recorded=tuple(goals.signs(target, components)))
-            return forecast(kernel, task, self._ledger, (lo, hi), target.is_lasting)
-        except RxnError:
-            # A window may be random, and runs may fail after the formula would have ended them.
-            return FORMULA_SCORE

@@ -7,14 +7,15 @@ from functools import partial
 
 import numpy as np
 
-from rxnc.runtime.kernel import Kernel, Reals, Task
+from rxnc.runtime.kernel import Reals
 from rxnc.runtime.rare.learning import Learner
 from rxnc.runtime.rare.proposals import Proposal, Steered
-from rxnc.runtime.rare.trials import DeclinedError, Found, Ledger
+from rxnc.runtime.rare.trials import DeclinedError, Found
 
-_FIRST_RUNS, _LARGEST_ROUND = 4096, 2**20
-_LEAST_ESS = 400
-"""With fewer, the variance of skewed weights is too often underrated."""
+_FIRST_RUNS, _LARGEST_ROUND = 4096, 2**18
+_LEAST_ESS, _CAUTION = 400, 1.5
+"""A sample that lacks the heaviest weights is low in both mean and variance. So a spread rests on
+at least this effective size, and on this multiple of the weights' mean square."""
 _MOST_VARIANCE = 2000
 """Of one run's weight, over the square of the probability. Past it, worse is likely unseen."""
 _HEAVIEST_TAIL = 0.7
@@ -25,12 +26,12 @@ _TAIL = 100
 class Importance:
     name = "importance"
 
-    def __init__(self, kernel: Kernel, task: Task, ledger: Ledger, floor: float) -> None:
-        self._steered, self._ledger = Steered(kernel, task, ledger), ledger
-        (grid, controls), (slack, respite) = ledger.step(
-            lambda: [list(part) for part in Learner(self._steered).learn(floor)]
+    def __init__(self, steered: Steered, floor: float) -> None:
+        self._steered, self._ledger = steered, steered.ledger
+        proposal, (slack, respite) = self._ledger.step(
+            lambda: [list(part) for part in Learner(steered).learn(floor)]
         )
-        self._easing, self._task = (slack, respite), self._steered.task(Proposal(grid, controls))
+        self._proposal, self._easing = Proposal(*proposal), (slack, respite)
         # Sums are of weights over the exponential of `_scale`, so that their squares fit.
         self._runs, self._scale, self._sum, self._squares = 0, math.nan, 0.0, 0.0
         self._heaviest: Reals = np.empty(0)
@@ -45,7 +46,7 @@ class Importance:
             variance = self._runs / ess
             if variance > _MOST_VARIANCE:
                 raise DeclinedError(f"gave weights too uneven to trust (ESS {ess:.0f})")
-            needed = max(variance * _LEAST_ESS, (variance - 1) / spread**2)
+            needed = max(variance * _LEAST_ESS, _CAUTION * variance / spread**2)
             if needed <= self._runs and self._tail_shape() < _HEAVIEST_TAIL:
                 break
             if needed * 16 < self._runs:
@@ -53,9 +54,7 @@ class Importance:
             self._ledger.afford(needed - self._runs)
             self._add(int(np.clip(1.1 * needed - self._runs, self._runs / 4, 3 * self._runs)))
         estimate = math.exp(self._scale) * self._sum / self._runs
-        # Runs that were never seen could weigh as much as a few of those that were.
-        error = math.sqrt(max(variance - 1, 0) / self._runs + (1 / self._runs) ** 2)
-        return Found(estimate, error, ess, is_bound=any(self._easing))
+        return Found(estimate, math.sqrt(_CAUTION / ess), ess, is_bound=any(self._easing))
 
     def _tail_shape(self) -> float:
         """Hill's estimate."""
@@ -69,7 +68,7 @@ class Importance:
         self._heaviest = np.sort(np.append(self._heaviest, heaviest))[-_TAIL:]
 
     def _round(self, count: int) -> tuple[float, float, float, Reals]:
-        sample = self._steered.sample(self._task, self._easing, count, self._runs)
+        sample = self._steered.sample(self._steered.series(self._proposal), self._easing, count)
         shares, logs = sample.share[sample.share > 0], sample.log_weight[sample.share > 0]
         scale = float(logs.max(initial=-np.inf)) if math.isnan(self._scale) else self._scale
         weights = shares * np.exp(logs - scale)

@@ -7,9 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rxnc.runtime.kernel import Reals, Task
+from rxnc.runtime.kernel import Reals
 from rxnc.runtime.rare import smoothing
-from rxnc.runtime.rare.proposals import BINS, EXACT, Easing, Proposal, Sample, Steered, regridded
+from rxnc.runtime.rare.proposals import (
+    BINS,
+    EXACT,
+    Easing,
+    Proposal,
+    Sample,
+    Steered,
+    Sums,
+    regridded,
+)
 from rxnc.runtime.rare.trials import DeclinedError, effective_size
 
 _RESOLUTION, _NO_SLACK = 1e-5, 1e-25
@@ -33,7 +42,7 @@ class Learnt(NamedTuple):
 class Learner:
     def __init__(self, steered: Steered) -> None:
         self._steered = steered
-        self._proposal = Proposal.plain(steered.controls)
+        self._proposal = steered.plain
         self._effort = np.zeros(BINS**2)
         self._strengths = [smoothing.FIRST_STRENGTHS] * steered.controls
 
@@ -45,10 +54,10 @@ class Learner:
             if self._steered.ledger.control.stop_reason:
                 raise
             # Slack does not help where one step decides all, as in "never dies out". Time may.
-            self._proposal, self._effort = Proposal.plain(self._steered.controls), 0 * self._effort
+            self._proposal, self._effort = self._steered.plain, 0 * self._effort
             easing = self._descend((0.0, 1.0), floor)
         for hits in _POLISH_HITS:
-            probe = self._steered.sample(self._steered.task(self._proposal), easing, 4 * _PROBE)
+            probe = self._steered.sample(self._steered.series(self._proposal), easing, 4 * _PROBE)
             _, variance = self._improve(easing, probe, hits)
             if variance < _GOOD_VARIANCE * hits / _POLISH_HITS[0]:
                 break
@@ -71,18 +80,18 @@ class Learner:
         raise DeclinedError(_STALLED)
 
     def _first_level(self, way: Easing) -> float:
-        task = self._steered.task(self._proposal)
+        series = self._steered.series(self._proposal)
         for level in [1.0] if way[1] else 16.0 ** np.arange(16):
-            if _hit_share(self._steered.sample(task, _times(way, level), _PROBE)) >= _HIT_SHARE:
+            if _hit_share(self._steered.sample(series, _times(way, level), _PROBE)) >= _HIT_SHARE:
                 return float(level)
         raise DeclinedError(_STALLED)
 
     def _next_level(self, way: Easing, last: float) -> tuple[float, Sample | None]:
         """With runs that reach it, or else the nearest level that is out of reach."""
-        task = self._steered.task(self._proposal)
+        series = self._steered.series(self._proposal)
 
         def probe(level: float, count: int = _PROBE) -> Sample:
-            return self._steered.sample(task, _times(way, level), count)
+            return self._steered.sample(series, _times(way, level), count)
 
         if _hit_share(reached := probe(0.0)) >= _HIT_SHARE:
             return 0.0, reached
@@ -104,15 +113,15 @@ class Learner:
 
     def _wake_channels(self, easing: Easing) -> bool:
         """Speeds up the channels that could fire but seldom do. Gives whether there were any."""
-        steered, (grid, controls) = self._steered, self._proposal
+        steered, controls = self._steered, self._proposal.controls
         if not steered.counts_firings:
             return False
-        task, numbers = steered.task(self._proposal), np.arange(_PROBE)
-        _, exposures = steered.tally(task, easing, numbers, np.full(_PROBE, 1 / _PROBE))
+        series, numbers = steered.series(self._proposal), np.arange(_PROBE)
+        exposures = steered.tally(series, easing, numbers, np.full(_PROBE, 1 / _PROBE)).due
         firings = (exposures * np.exp(controls)).sum(axis=0)
         is_idle = (firings > 0) & (firings < 2)
         boosts = np.log(4 / np.where(is_idle, firings, 4))
-        self._proposal = Proposal(grid, controls + boosts)
+        self._proposal = self._proposal._replace(controls=controls + boosts)
         return bool(is_idle.any())
 
     def _improve(self, easing: Easing, probe: Sample, wanted: int) -> tuple[float, float]:
@@ -121,9 +130,9 @@ class Learner:
             raise DeclinedError(_STALLED)
         hits = Sample(*(column[probe.share > 0] for column in probe))
         grid = regridded(self._proposal.grid, self._effort, hits)
-        task = self._steered.task(self._proposal, grid)
+        series = self._steered.series(self._proposal, grid)
         count = min(math.ceil(wanted / _hit_share(probe)), 4 * _MOST_RUNS)
-        sample = self._steered.sample(task, easing, count)
+        sample = self._steered.sample(series, easing, count)
         numbers = np.flatnonzero(sample.share)
         if not numbers.size:
             raise DeclinedError(_STALLED)
@@ -137,19 +146,21 @@ class Learner:
             weights = np.exp(logs - logs.max())
         weights *= effective_size(weights) / weights.sum()
         matter = weights > 0.01 * weights.mean()
-        self._fit(task, easing, grid, numbers[matter], weights[matter])
+        sums = self._steered.tally(series, easing, numbers[matter], weights[matter])
+        self._fit(grid, sums, weights.sum())
         return log_chance, variance
 
-    def _fit(self, task: Task, easing: Easing, grid: Reals, numbers: Reals, weights: Reals) -> None:
-        done, due = self._steered.tally(task, easing, numbers, weights)
+    def _fit(self, grid: Reals, sums: Sums, weight: float) -> None:
+        done, due, scores = sums
         counts_firings = self._steered.counts_firings
         fit = smoothing.fit_multiplier if counts_firings else smoothing.fit_drift
         fits = [fit(*parts) for parts in zip(done.T, due.T, self._strengths, strict=True)]
-        controls = np.column_stack([control for control, _ in fits])
+        controls = np.reshape([control for control, _ in fits], due.T.shape).T
         self._strengths = [strengths for _, strengths in fits]
         # Each cell's part in the divergence of the proposal from the model.
         rates = np.exp(controls) * (controls - 1) + 1 if counts_firings else controls**2 / 2
-        self._proposal, self._effort = Proposal(grid, controls), (rates * due).sum(axis=1)
+        self._proposal = Proposal(grid, controls, scores / weight)
+        self._effort = (rates * due).sum(axis=1)
 
 
 def _times(way: Easing, level: float) -> Easing:

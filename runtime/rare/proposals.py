@@ -9,12 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rxnc.runtime.kernel import Kernel, Reals, Task
+from rxnc.runtime.rare.draws import Draws, log_weights
 from rxnc.runtime.rare.trials import Ledger
 
 BINS = 20
 """Along each axis of the grid."""
 Easing = tuple[float, float]
 """How much easier the event is made: by slack in its comparisons, and by a share of its time."""
+Numbers = NDArray[np.intp]
+"""Of runs, in rising order."""
 EXACT = (0.0, 0.0)
 _TALLY_WORDS = 2**19
 _EVEN_SHARE = 0.5
@@ -26,11 +29,15 @@ class Proposal(NamedTuple):
     """[time or coordinate][edge], outer edges included, although the outer cells have no end."""
     controls: Reals
     """[cell][channel or noise]"""
+    shifts: Reals
+    """Of the normal scores of `random` parameters."""
 
-    @staticmethod
-    def plain(controls: int) -> Proposal:
-        grid = np.full((2, BINS + 1), np.inf)
-        return Proposal(grid, np.zeros((BINS**2, controls)))
+
+class Series(NamedTuple):
+    """Runs from one proposal, on one stream."""
+
+    task: Task
+    shifts: Reals
 
 
 class Sample(NamedTuple):
@@ -43,44 +50,66 @@ class Sample(NamedTuple):
     horizon: Reals
 
 
+class Sums(NamedTuple):
+    """Over some runs, by weight."""
+
+    done: Reals
+    """[cell][control]: firings, or increments of a noise."""
+    due: Reals
+    """[cell][control]: the integral of the model's own propensity, or the time."""
+    scores: Reals
+
+
 class Steered:
     """Runs of the steered kernel."""
 
-    def __init__(self, kernel: Kernel, task: Task, ledger: Ledger) -> None:
-        self._kernel, self._task, self.ledger = kernel, task, ledger
+    def __init__(self, kernel: Kernel, task: Task, draws: Draws, ledger: Ledger) -> None:
+        self._kernel, self._task, self.draws, self.ledger = kernel, task, draws, ledger
         self.controls = kernel.manifest.recorded // 2
         self.counts_firings = kernel.manifest.engine == "ssa"
 
-    def task(self, proposal: Proposal, tally_grid: Reals | None = None) -> Task:
+    @property
+    def plain(self) -> Proposal:
+        grid = np.full((2, BINS + 1), np.inf)
+        return Proposal(grid, np.zeros((BINS**2, self.controls)), np.zeros(len(self.draws)))
+
+    def series(self, proposal: Proposal, tally_grid: Reals | None = None) -> Series:
         """On a fresh stream. Its runs can be replayed for a tally on the given grid."""
         edges = np.array([proposal.grid, proposal.grid if tally_grid is None else tally_grid])
         edges[..., -1] = np.inf
         controls = proposal.controls
         table = np.hstack([controls, np.exp(controls) if self.counts_firings else controls])
         trace = np.concatenate([edges[..., 1:].ravel(), table.ravel()])
-        return replace(self.ledger.fresh(self._task), trace=trace[np.newaxis], times=np.zeros(1))
+        task = replace(self.ledger.fresh(self._task), trace=trace[np.newaxis], times=np.zeros(1))
+        return Series(task, proposal.shifts)
 
-    def sample(self, task: Task, easing: Easing, count: int, first: int = 0) -> Sample:
-        return Sample(*self.ledger.take(self._kernel, _eased(task, easing), count, first).values.T)
+    def _first_runs(self, series: Series, easing: Easing, count: int) -> tuple[Task, Reals]:
+        """Their task, and the scores of their `random` parameters."""
+        inputs = series.task.inputs
+        task = replace(series.task, inputs=np.hstack([inputs, np.tile(easing, (len(inputs), 1))]))
+        if not self.draws:
+            return task, np.empty((count, 0))
+        scores = self.draws.scores(task, series.shifts, count)
+        return self.draws.given(task, scores), scores
 
-    def tally(
-        self, task: Task, easing: Easing, numbers: NDArray[np.intp], weights: Reals
-    ) -> tuple[Reals, Reals]:
-        """What those runs did, and what they were due to do, as [cell][control] weighted sums."""
+    def sample(self, series: Series, easing: Easing, count: int) -> Sample:
+        task, scores = self._first_runs(series, easing, count)
+        sample = Sample(*self.ledger.take(self._kernel, task, count).values.T)
+        return sample._replace(log_weight=sample.log_weight + log_weights(scores, series.shifts))
+
+    def tally(self, series: Series, easing: Easing, numbers: Numbers, weights: Reals) -> Sums:
+        task, scores = self._first_runs(series, easing, numbers[-1] + 1)
         assert task.trace is not None
         trace = np.append(task.trace, numbers)[np.newaxis]
-        task = replace(_eased(task, easing), trace=trace, times=np.zeros(BINS**2))
+        task = replace(task, trace=trace, times=np.zeros(BINS**2))
         sums = np.zeros((BINS**2, 2 * self.controls))
-        block = max(_TALLY_WORDS // sums.size, 32)
-        for first in range(0, len(numbers), block):
+        block = max(_TALLY_WORDS // (sums.size + 1), 32)
+        for first in range(0, len(numbers) if self.controls else 0, block):
             part = weights[first : first + block]
             samples = self.ledger.take(self._kernel, task, len(part), first).samples
             sums += np.einsum("r,rcj->cj", part, samples)
-        return sums[:, : self.controls], sums[:, self.controls :]
-
-
-def _eased(task: Task, easing: Easing) -> Task:
-    return replace(task, inputs=np.hstack([task.inputs, np.tile(easing, (len(task.inputs), 1))]))
+        done, due = np.hsplit(sums, 2)
+        return Sums(done, due, np.einsum("r,rk->k", weights, scores[numbers]))
 
 
 def regridded(old: Reals, effort: Reals, hits: Sample) -> Reals:

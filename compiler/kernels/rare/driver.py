@@ -26,27 +26,31 @@ from rxnc.runtime.abi import Manifest
 
 def write(request: Request, target: Target) -> tuple[Code, Manifest]:
     request = replace(request, is_filtered=len(request.values) > 1)
+    is_split = request.choice("rare") == "splitting"
+    request = request if is_split else _relaxed(request)
+    choice = choose_engine(request, target)
+    parts = (
+        new_code(request, choice, target),
+        choice.request or request,
+        choice.system or request.system,
+    )
     driver: Driver
-    if request.choice("rare") == "importance":
-        request = _relaxed(request)
-        choice = choose_engine(request, target)
-        code = new_code(request, choice, target)
-        steered_run = SteeredRun(code, request, request.system)
-        driver = _Importance(steered_run, Choice(partial(steered, choice.engine), choice.lanes))
+    if is_split:
+        driver = _Splitting(BranchedRun(*parts), choice)
     else:
-        choice = choose_engine(request, target)
-        code = new_code(request, choice, target)
-        run = BranchedRun(code, choice.request or request, choice.system or request.system)
-        driver = _Splitting(run, choice)
+        driver = _Importance(
+            SteeredRun(*parts), replace(choice, engine=partial(steered, choice.engine))
+        )
     driver.write()
-    return code, driver.manifest()
+    return driver.code, driver.manifest()
 
 
 def _relaxed(request: Request) -> Request:
     """With two more inputs, which `goals.relaxed` explains."""
     formula, *others = request.values
     slack, respite = (make("input", value=request.inputs + i) for i in range(2))
-    shape = (("shape", "unrolled"),) if request.system.engine == "ssa" else ()
+    is_direct = request.system.engine == "ssa" and request.choice("steers")
+    shape = (("shape", "unrolled"),) if is_direct else ()
     return replace(
         request,
         inputs=request.inputs + 2,

@@ -199,6 +199,10 @@ class _SteeredWiener(Wiener):
 
 def steered(plain: Callable[[Run], Engine], run: Run) -> Engine:
     assert isinstance(run, SteeredRun)
+    if not run.request.choice("steers"):
+        # Only `random` parameters are shifted, which is the caller's work.
+        Steering(run, 0)
+        return plain(run)
     if run.system.engine == "ssa":
         has_delays = any(channel.delay for channel in run.system.channels)
         return _SteeredDelays(run) if has_delays else _SteeredDirect(run)
