@@ -26,7 +26,7 @@ from rxnc.runtime.mcmc.starts import NEGLIGIBLE, curvature_at
 
 DIVERGENCE = 1000.0
 """An error in energy past which a trajectory has flown off."""
-_ACCEPTANCE, _DIVERGENCE_PENALTY = 0.85, 10.0
+_ACCEPTANCE, _DIVERGENCE_PENALTY = 0.85, 25.0
 _MAX_LEAPS, _METRIC_POINTS = 512, 3
 
 

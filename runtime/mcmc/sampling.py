@@ -135,8 +135,8 @@ class _Run:
                 self._round(Order(length // thin, thin, is_warming=True))
 
     def samples(self) -> Iterator[Sample]:
-        """Ever longer ones. Without a set number of draws, too many divergences begin again with a
-        shorter step, and only every other draw is kept when they grow many."""
+        """Ever longer ones. Without a set number of draws, too many divergences shorten the
+        step, and only every other draw is kept when they grow many."""
         sampler, request, control = self._sampler, self._request, self._control
         warmup = request.warmup
         if warmup is None:
@@ -144,7 +144,7 @@ class _Run:
                 1 if isinstance(sampler, Hmc) else 1 + self._probe.posterior.size // 4
             )
         self.warm_up(warmup)
-        kept, thin, calmings = list[Stretch](), request.thin, 0
+        kept, thin, calmings, calmed_at = list[Stretch](), request.thin, 0, 0
         due = request.draws or _FIRST_CHECK_ROUNDS * sampler.round
         while True:
             length = sum(stretch["draws"].shape[1] for stretch in kept)
@@ -152,26 +152,26 @@ class _Run:
             kept.append(self._round(Order(draws, thin, is_warming=False)))
             kept[-1]["figures"]["iterations"] = np.array([kept[-1]["draws"].shape[1] * thin])
             length += kept[-1]["draws"].shape[1]
-            figures = _totals(kept)
-            is_rough = figures["divergences"] > MAX_DIVERGENT_SHARE * figures["transitions"]
+            figures, latest = _totals(kept), _totals(kept[calmed_at:])
             may_retune = not request.draws and calmings < _MAX_CALMINGS and not control.stop_reason
-            if is_rough and figures["divergences"] >= 4 and may_retune:
-                self._tuning, kept, calmings = sampler.calmed(self._tuning), [], calmings + 1
+            if may_retune and _is_rough(latest) and latest["divergences"] >= 4:
+                self._tuning, calmings = sampler.calmed(self._tuning), calmings + 1
+                # Draws with a few divergences are diluted sooner than they are replaced.
+                kept = [] if _is_rough(figures, allowance=3) else kept
+                calmed_at = len(kept)
             elif length >= due or control.stop_reason:
                 yield self._judged(
-                    kept, figures, is_rough, is_last=bool(request.draws or control.stop_reason)
+                    kept, figures, is_last=bool(request.draws or control.stop_reason)
                 )
                 due = math.ceil(length * _CHECK_GROWTH)
                 if length > _MAX_KEPT:
                     kept, thin, due = [_halved(stretch) for stretch in kept], 2 * thin, due // 2
 
-    def _judged(
-        self, kept: list[Stretch], figures: dict[str, Any], is_rough: bool, is_last: bool
-    ) -> Sample:
+    def _judged(self, kept: list[Stretch], figures: dict[str, Any], is_last: bool) -> Sample:
         z = np.concatenate([stretch["draws"] for stretch in kept], axis=1)
         complaints = [
             f"{figures['divergences']:,} of {figures['transitions']:,} trajectories diverged"
-        ] * is_rough
+        ] * _is_rough(figures)
         if not z.shape[1]:
             z = self._chains["z"].reshape(len(z), -1, z.shape[2])[:, :1]
             complaints.append(
@@ -182,6 +182,10 @@ class _Run:
         if isinstance(self._sampler, Hmc):
             sample.figures["divergences"] = figures["divergences"]
         return sample
+
+
+def _is_rough(figures: dict[str, Any], allowance: float = 1) -> bool:
+    return bool(figures["divergences"] > allowance * MAX_DIVERGENT_SHARE * figures["transitions"])
 
 
 def _halved(stretch: Stretch) -> Stretch:
