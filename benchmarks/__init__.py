@@ -1,1 +1,1 @@
-"""Speed and accuracy measurements. Run each with `uv run --group peers python -m benchmarks.NAME`."""
+"""Measurements. Run each with `uv run --group peers python -m benchmarks.NAME`."""

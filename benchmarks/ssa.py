@@ -83,7 +83,7 @@ def ensemble_row(name, network, folder):
     runs["rxnc"] = int(OUR_EVENTS / events)
     contestants = {"rxnc": lambda: model.estimate(question, runs=runs["rxnc"], seed=1, threads=1)}
     for peer, prepare in PEERS.items():
-        contestants[peer] = lambda f=prepare(network, folder), n=runs[peer]: f(n)
+        contestants[peer] = partial(prepare(network, folder), runs[peer])
     seconds, results = best_times(contestants)
 
     p = results["rxnc"].estimate

@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import ctypes
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -78,12 +79,13 @@ OUTCOME = np.dtype(
         ("time", "f8"),
     ]
 )
+OUTCOME_FIELDS = list(OUTCOME.names or ())
 
 
 class Call(ctypes.Structure):
     """Every field is 8 bytes wide. Arrays are C-ordered and indexed by run less `first_run`."""
 
-    _fields_ = (
+    _fields_: ClassVar[Sequence[Any]] = (
         ("version", ctypes.c_int64),
         ("seed", ctypes.c_int64),
         ("stream", ctypes.c_int64),
@@ -122,7 +124,7 @@ class Call(ctypes.Structure):
 
 class ScoringCall(Call):
     """For a likelihood's kernel. Its runs are [conditions][shares][rows], and a row of `inputs` is
-    a point. A run's `values` are its part of the nllh, of chi2 and of each entry of the gradient."""
+    a point. A run's `values` are its part of the nllh, of chi2 and of the gradient."""
 
     _fields_ = (
         # What to solve and to work out under each condition: integers, and the reals they refer to.

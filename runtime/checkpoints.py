@@ -59,7 +59,7 @@ class Memo:
         return self._checkpoints is not None and self._checkpoints.is_due
 
     def keep(self, state: Any) -> None:
-        """The state must not change afterwards. Skipping ahead with it must not skip other memos."""
+        """The state must not change afterwards, and resuming from it must skip no other memo."""
         if self._checkpoints is not None and not self._is_stopped():
             self._checkpoints.states[self._slot] = state
             if self._checkpoints.is_due:

@@ -11,7 +11,16 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from rxnc.runtime.abi import FIRST_CAPACITY, OUTCOME, VERSION, Call, KernelImage, Progress, Status
+from rxnc.runtime.abi import (
+    FIRST_CAPACITY,
+    OUTCOME,
+    OUTCOME_FIELDS,
+    VERSION,
+    Call,
+    KernelImage,
+    Progress,
+    Status,
+)
 from rxnc.runtime.loading import load_function
 
 Reals = NDArray[np.float64]
@@ -109,7 +118,7 @@ def address(array: NDArray[Any]) -> int:
     if not array.flags.writeable:
         return int(array.ctypes.data)
     # Several times as quick, which shows in a short experiment.
-    return ctypes.addressof(_NO_BYTES.from_buffer(array))
+    return ctypes.addressof(_NO_BYTES.from_buffer(array))  # type: ignore[arg-type, unused-ignore]
 
 
 class Job:
@@ -134,7 +143,7 @@ class Job:
             or (manifest.recorded and not times.size)
         ):
             raise ValueError("the task does not fit the kernel")
-        outcomes = np.zeros(runs * len(OUTCOME), np.int64)
+        outcomes = np.zeros(runs * len(OUTCOME_FIELDS), np.int64)
         self.batch = Batch(
             first,
             np.frombuffer(outcomes, OUTCOME),

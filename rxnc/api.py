@@ -167,7 +167,8 @@ class Model:
             if references.has_any(experiment) or "start" in experiment.options:
                 with Located(experiment.span):
                     plan = Plan(self._variants, experiment, defaults, earlier=self.results)
-            result = execute(plan, seed, threads, client, folder and folder.checkpoints(experiment))
+            checkpoints = folder.checkpoints(experiment) if folder else None
+            result = execute(plan, seed, threads, client, checkpoints)
             if folder:
                 folder.store(plan, result)
             return self._remember(result)

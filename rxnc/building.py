@@ -20,8 +20,9 @@ from rxnc.compiler.codegen.target import Target, at_level, host, levels_to_build
 from rxnc.compiler.ir.experiment import Program
 from rxnc.compiler.kernels.request import Request
 from rxnc.compiler.provider import compile_module, provide
-from rxnc.compiler.syntax.printer import format_model, format_name
+from rxnc.compiler.syntax.printer import format_model
 from rxnc.compiler.syntax.reader import parse_program
+from rxnc.compiler.syntax.spelling import format_name
 from rxnc.execution import Located, execute
 from rxnc.planning import Plan
 from rxnc.runtime.abi import VERSION, InputError, KernelImage, RxnError

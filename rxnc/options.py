@@ -7,7 +7,7 @@ import math
 import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from rxnc.compiler.diagnostics import Span, did_you_mean, error
 from rxnc.compiler.ir.model import ENGINES
@@ -100,7 +100,7 @@ class Options:
 
     @property
     def choices(self) -> tuple[tuple[str, Any], ...]:
-        named = ((name, getattr(self, name)) for name in _shaping(type(self)))
+        named = ((name, getattr(self, name)) for name in _shaping(cast(type, type(self))))
         return tuple((name, value) for name, value in named if value is not None)
 
 
@@ -120,7 +120,7 @@ def _shaping(record: type) -> list[str]:
 def read_options(
     record: type[OptionsT], verb: str, given: Mapping[str, tuple[Any, Span | None]]
 ) -> OptionsT:
-    known, values = kinds(record), {}
+    known, values = kinds(cast(type, record)), {}
     for name, (value, span) in given.items():
         if name not in known:
             hint = did_you_mean(name, known) or f"it takes: {', '.join(known)}"

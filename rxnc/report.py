@@ -104,7 +104,7 @@ def page(run: Mapping[str, Any], equations: str, sections: Iterable[str]) -> str
         [
             '<!doctype html><html lang="en"><meta charset="utf-8">',
             '<meta name="viewport" content="width=device-width">',
-            "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">",
+            f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
             f"<title>rxnc report</title><style>{_STYLE}</style><h1>rxnc report</h1>",
             f"<table>{''.join(rows)}</table>",
             f"<details open><summary>Model</summary>{_listing(run['model'])}</details>",

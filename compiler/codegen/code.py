@@ -209,7 +209,7 @@ class Code:
         return Array(self, kind, lambda: table, bits=8 * data.itemsize)
 
     def data(self, content: bytes, name: str | None = None) -> Any:
-        """The address of constant bytes, which are quick to print and to parse. A name exports them."""
+        """The address of constant bytes, which print and parse quickly. A name exports them."""
         raw = ir.Constant(ir.ArrayType(ir.IntType(8), len(content)), bytearray(content))
         data = ir.GlobalVariable(
             self.module, raw.type, name or self.module.get_unique_name("table")

@@ -167,7 +167,7 @@ def _run(code: Code, job: dict[str, Value], export: Export, image: abi.KernelIma
 
         is_short = code.variable(False, varying=False)
         with code.range(select(cursor[1] > 0, runs, 0)) as run:
-            status = outcomes[run * len(abi.OUTCOME)]
+            status = outcomes[run * len(abi.OUTCOME_FIELDS)]
             is_short.set(is_short.value | (status == int(Status.NEEDS_MEMORY)))
         capacity.set(capacity.value * abi.GROWTH)
         with code.when(

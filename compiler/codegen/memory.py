@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
 
@@ -45,7 +45,8 @@ class Variable:
         self.set(self.value + amount, where)
 
 
-class _Offset(NamedTuple):
+@dataclass(slots=True)
+class _Offset:
     """An address some bytes past another. Adding these up in Python halves the IR of a load."""
 
     code: Code

@@ -19,11 +19,13 @@ from rxnc.runtime.abi import ENTRY, VERSION, Manifest, Progress
 
 def write_kernel(request: Request, target: Target) -> tuple[Code, Manifest]:
     if request.choice("rare"):
-        return importlib.import_module("rxnc.compiler.kernels.rare.driver").write(request, target)  # type: ignore[no-any-return]
+        from rxnc.compiler.kernels.rare import driver as rare
+
+        return rare.write(request, target)
     if request.choice("likelihood"):
-        return importlib.import_module("rxnc.compiler.kernels.measurements.driver").write(
-            request, target
-        )  # type: ignore[no-any-return]
+        from rxnc.compiler.kernels.measurements import driver as scoring
+
+        return scoring.write(request, target)
     choice = choose_engine(request, target)
     code = new_code(request, choice, target)
     driver = Driver(Run(code, choice.request or request, choice.system or request.system), choice)

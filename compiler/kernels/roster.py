@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from rxnc.compiler.codegen import random
 from rxnc.compiler.codegen.lanes import INT, Value, count_ones, minimum, select
-from rxnc.compiler.kernels.run import OUTCOME_FIELDS, Run
-from rxnc.runtime.abi import Status
+from rxnc.compiler.kernels.run import Run
+from rxnc.runtime.abi import OUTCOME_FIELDS, Status
 
 _STATUS, _EVENTS, _TIME = map(OUTCOME_FIELDS.index, ("status", "events", "time"))
 # Words of `Run.header`: the runs that this workspace has claimed and not yet started.

@@ -15,10 +15,9 @@ from rxnc.compiler.kernels.constants import Constants
 from rxnc.compiler.kernels.contracts import Engine, Jump, Observer
 from rxnc.compiler.kernels.point import Point
 from rxnc.compiler.kernels.request import Request
-from rxnc.runtime.abi import OUTCOME, Call, Fault, ScoringCall, Status
+from rxnc.runtime.abi import OUTCOME_FIELDS, Call, Fault, ScoringCall, Status
 
 _CALL_FIELDS = [name for name, *_ in (*Call._fields_, *ScoringCall._fields_)]
-OUTCOME_FIELDS = list(OUTCOME.names or ())
 
 
 class Run:

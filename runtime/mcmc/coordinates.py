@@ -107,7 +107,7 @@ class Coordinates:
         centre, width, is_probit, is_exponential, base, sign, _ = self._map
         y = np.where(is_exponential, np.log(np.maximum(sign * (natural - base), 1e-300)), natural)
         share = (y - centre) / width
-        return np.where(is_probit, special.ndtri(np.clip(share, 1e-9, 1 - 1e-9)), share)
+        return np.asarray(np.where(is_probit, special.ndtri(share.clip(1e-9, 1 - 1e-9)), share))
 
     def draw(self, rng: np.random.Generator, count: int) -> Reals:
         """From the prior or, where that is improper, from around the model's own value."""
@@ -120,4 +120,4 @@ class Coordinates:
             else:
                 natural[:, i] = 2 * np.clip(natural[:, i], prior.lo, prior.hi) - natural[:, i]
         z[:, self._others] = self.of(natural)[:, self._others]
-        return z
+        return np.asarray(z)

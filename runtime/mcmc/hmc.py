@@ -7,12 +7,13 @@ follows the curvature which limits the step, where the draws' covariance does no
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.likelihood import Detail
-from rxnc.runtime.mcmc.posterior import Local, Probe, root_of_inverse
+from rxnc.runtime.mcmc.posterior import Flags, Local, Probe, root_of_inverse
 from rxnc.runtime.mcmc.sampler import (
     Chains,
     Order,
@@ -30,7 +31,7 @@ _ACCEPTANCE, _DIVERGENCE_PENALTY = 0.85, 25.0
 _MAX_LEAPS, _METRIC_POINTS = 512, 3
 
 
-def step_error(accepted: Reals, diverged: Reals) -> float:
+def step_error(accepted: Reals, diverged: Flags) -> float:
     """Positive if the step could be longer."""
     return max(float(accepted.mean() - _ACCEPTANCE - _DIVERGENCE_PENALTY * diverged.mean()), -0.85)
 
@@ -104,7 +105,7 @@ class Hmc(Sampler):
         return tuning | {"step": 0.7 * tuning["step"]}
 
 
-def _rescue_stragglers(stretch: Stretch, curvatures: Reals) -> Reals:
+def _rescue_stragglers(stretch: Stretch, curvatures: Reals) -> Flags:
     """Moves chains out of modes of no mass to where others are. Gives those that stayed."""
     energies, size = stretch["energies"], curvatures.shape[-1]
     energy = energies[:, energies.shape[1] // 2 :].mean(axis=1)
@@ -115,7 +116,7 @@ def _rescue_stragglers(stretch: Stretch, curvatures: Reals) -> Reals:
     donors = np.resize(np.flatnonzero(~is_lost), np.count_nonzero(is_lost))
     for column in (stretch["end"]["z"], stretch["end"]["energy"], stretch["end"]["nllh"]):
         column[is_lost] = column[donors]
-    return ~is_lost
+    return np.asarray(~is_lost)
 
 
 def _leapfrog(
@@ -134,7 +135,7 @@ def _leapfrog(
     there = Local(here.energy.copy(), here.nllh.copy(), here.gradient.copy())
     assert there.gradient is not None
     kick, error = 0.5 * steps * (here.gradient @ root), np.zeros(len(z))
-    going: slice | Reals = slice(None)
+    going: Any = slice(None)
     for _ in range(leaps):
         momentum -= kick
         z[going] += (steps * momentum)[going] @ root.T

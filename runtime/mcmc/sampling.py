@@ -189,7 +189,7 @@ def _is_rough(figures: dict[str, Any], allowance: float = 1) -> bool:
 
 
 def _halved(stretch: Stretch) -> Stretch:
-    return stretch | {"draws": stretch["draws"][:, 1::2]}  # type: ignore[return-value]
+    return stretch | {"draws": stretch["draws"][:, 1::2]}
 
 
 def _totals(kept: list[Stretch]) -> dict[str, Any]:

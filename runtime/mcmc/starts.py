@@ -130,7 +130,7 @@ def _farthest_apart(points: Reals, root: Reals, count: int) -> Reals:
     while len(order) < min(count, len(points)):
         distances = np.minimum(distances, ((whitened - whitened[order[-1]]) ** 2).sum(axis=1))
         order.append(int(distances.argmax()))
-    return points[np.resize(order, count)]
+    return np.asarray(points[np.resize(order, count)])
 
 
 def curvature_at(probe: Probe, z: Reals) -> Reals:

@@ -34,8 +34,8 @@ def loosened(probe: Probe, z: Reals, by_gradients: bool) -> Posterior:
             steered = replace(posterior, steering=likelihood, rough=())
             root = root_of_inverse(curvature_at(Probe(steered, probe.control), z).mean(axis=0))
             misdirection = np.linalg.norm(
-                np.subtract(found.gradient, exact.gradient) @ root, axis=1
-            )  # type: ignore[arg-type]
+                (np.asarray(found.gradient) - np.asarray(exact.gradient)) @ root, axis=1
+            )
             if np.median(misdirection) < _STEERING_ERROR:
                 return steered
     return replace(posterior, rough=())

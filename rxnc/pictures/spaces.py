@@ -90,7 +90,8 @@ def synthesize(result: Any, figure: Any) -> None:
         scaled, spaced = (
             (np.log, np.geomspace) if name in result.logarithmic else (np.asarray, np.linspace)
         )
-        edges.append(spaced(*result.ranges[name], _CELLS + 1))
+        first, last = result.ranges[name]
+        edges.append(spaced(first, last, _CELLS + 1))
         marks, (lo, hi) = scaled(edges[-1]), scaled(result.boxes["feasible"][:, k]).T
         covers.append(np.diff(np.clip(marks, lo[:, None], hi[:, None])) / np.diff(marks))
         widths.append((hi - lo) / np.ptp(marks))

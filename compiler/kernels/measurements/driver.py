@@ -21,8 +21,8 @@ from rxnc.compiler.kernels.measurements.interpreter import Interpreter
 from rxnc.compiler.kernels.measurements.layout import TOTALS, Export, Span, Term
 from rxnc.compiler.kernels.measurements.periods import PeriodSolver
 from rxnc.compiler.kernels.request import Request
-from rxnc.compiler.kernels.run import OUTCOME_FIELDS, Run
-from rxnc.runtime.abi import ENTRY, VERSION, Manifest, Progress, Status
+from rxnc.compiler.kernels.run import Run
+from rxnc.runtime.abi import ENTRY, OUTCOME_FIELDS, VERSION, Manifest, Progress, Status
 
 _STATUS = OUTCOME_FIELDS.index("status")
 _MOST_STEPS = 20_000
