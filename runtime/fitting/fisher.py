@@ -14,8 +14,8 @@ from rxnc.runtime.kernel import Reals
 _LEAST_INFORMATION = 1e-4
 """Along any direction, in units of the ranges. It stands in for none."""
 _ROUNDING = 1e-14
-_ENDLESS = 10.0
-"""A standard error, in units of the range."""
+_SHARP, _LOOSE, _ENDLESS = 1e-3, 0.02, 10.0
+"""Standard errors, in units of the range."""
 _LINKED = 0.1
 
 
@@ -39,31 +39,49 @@ def _inverse(information: Reals) -> Reals:
     return np.asarray((vectors / values) @ vectors.T / sizes)
 
 
+def _units(coordinates: Coordinates, natural: Reals, information: Reals) -> Reals:
+    """What stands for the width of each range, in coordinates. An endless range has none of its
+    own, and must not be judged by a declared value of the wrong size."""
+    sharpness = np.sqrt(np.diag(information))
+    by_data = 100 / np.where(sharpness > 0, sharpness, np.inf)
+    by_size = np.maximum(10 * np.abs(coordinates.of(natural)), 1.0)
+    return np.where(np.isinf(coordinates.hi - coordinates.lo), np.maximum(by_data, by_size), 1.0)
+
+
 def uncertainty(
     coordinates: Coordinates, natural: Reals, information: Reals, confidence: float
 ) -> Uncertainty:
     """`information` is with respect to the coordinates. An interval is symmetric in the logarithm
     of a parameter whose prior is logarithmic, and else in the parameter."""
-    space, slopes = coordinates.space, coordinates.slopes(natural)
-    inverse, quantile = _inverse(information), special.ndtri((1 + confidence) / 2)
-    errors = np.sqrt(np.diag(inverse))
-    halves = quantile * errors * np.array([[-1], [1]])
-    is_logarithmic = [prior.is_logarithmic for prior in space.priors]
-    with np.errstate(all="ignore"):
-        ends = natural * np.exp(halves * coordinates.width)
-    ends = np.where(is_logarithmic, ends, natural + halves * slopes)
-    lo, hi = space.box
-    is_open = ((ends[0] <= lo) & (ends[1] >= hi)) | (errors > _ENDLESS)
-    intervals = np.where(is_open, [[-np.inf], [np.inf]], np.clip(ends, lo, hi)).T
-    slopes = np.where(is_open, np.nan, slopes)
+    space, units = coordinates.space, _units(coordinates, natural, information)
+    slopes, quantile = coordinates.slopes(natural) * units, special.ndtri((1 + confidence) / 2)
+    inverse = _inverse(information * np.outer(units, units))
+    errors, (lo, hi) = np.sqrt(np.diag(inverse)), space.box
+
+    def ends(errors: Reals) -> Reals:
+        halves = quantile * errors * np.array([[-1], [1]])
+        with np.errstate(all="ignore"):
+            by_factor = natural * np.exp(halves * coordinates.width * units)
+        return np.where(
+            [p.is_logarithmic for p in space.priors], by_factor, natural + halves * slopes
+        )
+
+    # An open parameter drags others along, but only as far as its own range lets it move.
+    variances, directions = np.linalg.eigh(inverse)
+    confined = np.sqrt(directions**2 @ variances.clip(0, 1))
+    confined = np.where(errors > _SHARP, confined, errors)
+    lower, upper = ends(errors)
+    is_open = (((lower <= lo) & (upper >= hi)) | (errors > _ENDLESS)) & (confined > _LOOSE)
+    intervals = np.where(is_open, [[-np.inf], [np.inf]], np.clip(ends(confined), lo, hi)).T
     groups = _groups(inverse / np.outer(errors, errors), is_open)
     statements = [
-        _statement(coordinates, group, information[np.ix_(group, group)] / quantile**2)
+        _statement(coordinates, group, information[np.ix_(group, group)], units[group] / quantile)
         for group in groups
         if len(group) > 1
     ]
     if alone := [space.names[group[0]] for group in groups if len(group) == 1]:
         statements.insert(0, f"the data do not identify {', '.join(alone)}")
+    slopes = np.where(is_open, np.nan, slopes * confined / errors)
     return Uncertainty(intervals, inverse * np.outer(slopes, slopes), ~is_open, statements)
 
 
@@ -77,15 +95,15 @@ def _groups(correlation: Reals, is_open: NDArray[np.bool_]) -> list[list[int]]:
     return sorted(groups)
 
 
-def _statement(coordinates: Coordinates, group: list[int], information: Reals) -> str:
+def _statement(coordinates: Coordinates, group: list[int], information: Reals, units: Reals) -> str:
     space = coordinates.space
     names = [space.names[i] for i in group]
-    values, vectors = np.linalg.eigh(information)
+    values, vectors = np.linalg.eigh(information * np.outer(units, units))
     fixed = min(int(np.sum(values > 1)), len(group) - 1)
     opening = f"the data do not identify {', '.join(names)}"
     if fixed != 1:
         return f"{opening} separately, only {fixed} combinations of them" if fixed else opening
-    weights = vectors[:, -1] / coordinates.width[group]
+    weights = vectors[:, -1] / (coordinates.width[group] * units)
     weights /= weights[np.argmax(np.abs(weights) > 0.999 * np.abs(weights).max())]
     is_logarithmic = space.is_logarithmic[group]
     if is_logarithmic.all():

@@ -18,7 +18,7 @@ Function = Callable[[Reals], Reals]
 """A value for each row. One that is not finite counts as the worst."""
 
 _WORST = 1e100
-_ZOOMS = 6
+_ZOOMS = 12
 _FLAT = 1e-6
 """A population whose values differ by less has converged."""
 
@@ -174,11 +174,11 @@ def _direct(ledger: _Ledger, rng: np.random.Generator) -> None:
     from scipy.optimize import direct
 
     for zoom in range(_ZOOMS + 1):
-        centre, radius = ledger.point, 0.5 ** (zoom + 1)
-        bounds = list(zip((centre - radius).clip(0), (centre + radius).clip(max=1), strict=True))
+        centre, radius = ledger.point, 0.5 * 0.65**zoom
+        bounds = list(zip(centre - radius, centre + radius, strict=True))
         # It sets memory aside for all the evaluations that it may make.
         most = min(ledger.budget // (2 * _ZOOMS if zoom else 2) + 1, 10**6)
-        direct(ledger.at, bounds, maxfun=most, maxiter=most + 1, vol_tol=0)
+        direct(lambda x: ledger.at(_folded(x)), bounds, maxfun=most, maxiter=most + 1, vol_tol=0)
 
 
 SEARCHES: dict[str, Callable[[_Ledger, np.random.Generator], None]] = {

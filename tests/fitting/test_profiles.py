@@ -21,6 +21,9 @@ def test_replicates_and_a_gap(prior):
     assert fitted.parameters["k"] == pytest.approx(2, abs=1e-6)
     assert fitted.nllh == pytest.approx(2.837877, abs=1e-6)
     assert (fitted.aic, fitted.bic) == pytest.approx((7.675754, 5.675754 + math.log(2)))
+    factor = math.exp(1.385904 / 2)
+    wald = (2 / factor, 2 * factor) if "log" in prior else (2 - 1.385904, 2 + 1.385904)
+    assert fitted.intervals["k"] == pytest.approx(wald, abs=1e-5)
     result = model.profile("k", data=data, seed=1)
     assert result.intervals["k"] == pytest.approx((2 - 1.385904, 2 + 1.385904), abs=5e-5)
     curve = result.profiles["k"]
@@ -71,6 +74,17 @@ def test_open_ends_and_combinations_are_said():
         "the data do not identify idle",
         "the data do not identify a, b separately, only a / b",
     ]
+
+
+@pytest.mark.parametrize("prior", ["uniform(0, 10)", "flat(0, inf)"])
+def test_a_sum_is_identified_but_not_its_terms(prior):
+    lines = [f"param {x} = 1e-4 ~ {prior}" for x in "abc"]
+    lines += ["observe y ~ normal(a + 2 * b, 0.01)", "observe w ~ normal(c, 0.5)"]
+    data = {"time": [1], "y": [6], "w": [5]}
+    result = rxnc.compile(STILL + "\n".join(lines)).fit(data=data, seed=1)
+    assert result.unidentified == ["a", "b"]
+    assert result.identifiability[0].endswith(("locally 0.5 * a + b", "locally a + 2 * b"))
+    assert result.intervals["c"] == pytest.approx((5 - 0.979982, 5 + 0.979982), abs=1e-4)
 
 
 def test_the_interval_spans_two_separate_optima():
