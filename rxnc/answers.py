@@ -165,4 +165,6 @@ def _details(found: Findings) -> list[str]:
     for key in ("bayes_factor", "p_value"):
         if found.get(key) is not None:
             lines.append(f"{key.replace('_', ' ').replace('bayes', 'Bayes')} {found[key]:.4g}")
+    if found.get("ess"):
+        lines.append(f"effective sample size {found['ess']:,.0f}")
     return lines

@@ -54,7 +54,8 @@ class Plan(Generic[OptionsT]):
         label; without it, references are ignored and the plan is good only for checking."""
         self.table, self.earlier = table, {} if earlier is None else earlier
         self.variants, self.model, self.experiment = variants, variants.model, experiment
-        self.verb: Any = _verb(experiment.verb)
+        is_nested = experiment.verb == "estimate" and experiment.bound is not None
+        self.verb: Any = _verb("tolerance" if is_nested else experiment.verb)
         self.statement = " ".join(experiment.span.text.split())
         raw: dict[str, tuple[Any, Span | None]] = dict(experiment.options)
         raw |= {name: (value, None) for name, value in (options or {}).items() if value is not None}
@@ -72,7 +73,9 @@ class Plan(Generic[OptionsT]):
         if earlier is not None:
             defaults = merged(defaults, references.parameters(experiment, earlier))
             self.posterior = references.posterior(experiment, earlier)
-        drawn = references.drawn(self.model, experiment, given)
+        self.drawn = references.drawn(self.model, experiment, given, self.engine)
+        # A probability inside another holds each draw fixed over many runs.
+        drawn = {} if is_nested else self.drawn
         self.inputs = Inputs(variants, self.engine, defaults, given, drawn)
         self.rows, self.variant = self.inputs.rows, self.inputs.variant
         values = {name: (self._option(name, *entry), entry[1]) for name, entry in raw.items()}

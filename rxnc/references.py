@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rxnc.compiler.diagnostics import SourceError, did_you_mean, error
 from rxnc.compiler.ir.distributions import Distribution
-from rxnc.compiler.ir.experiment import Experiment, Reference, Setting
-from rxnc.compiler.ir.expr import Expr, constant
+from rxnc.compiler.ir.experiment import Experiment, Reference, Searched, Setting
+from rxnc.compiler.ir.expr import ONE, Expr, constant, find, make, symbol
 from rxnc.compiler.ir.model import Model
 from rxnc.given import Groups
 from rxnc.runtime.kernel import Reals
@@ -46,6 +47,8 @@ def _field(reference: Reference, earlier: Mapping[str, Result], name: str, verbs
     if reference.label not in earlier:
         raise _unknown(reference, earlier)
     value = getattr(earlier[reference.label], name, None)
+    if getattr(earlier[reference.label], "closest", None):
+        raise error(f"`{reference.label}` found no feasible point", reference.span)
     if not value:
         raise error(
             f"`{reference.label}` has no {name}: it must be a finished {verbs}", reference.span
@@ -69,17 +72,57 @@ def posterior(experiment: Experiment, earlier: Mapping[str, Result]) -> Mapping[
     return {name: samples.ravel() for name, samples in draws.items()}
 
 
-def drawn(model: Model, experiment: Experiment, given: Groups) -> dict[str, Expr]:
-    """The formulas that draw the names of `across` afresh for each run."""
+def drawn(model: Model, experiment: Experiment, given: Groups, engine: str) -> dict[str, Expr]:
+    """The formulas that draw the names of `across` afresh for each run, and those of `given` that
+    read them."""
     if isinstance(experiment.across, Reference):
         return {}
+    settings = [setting for group in given for setting in group]
+    taken = {entry.name: "searched" for entry in experiment.searched}
+    taken |= {setting.name: "given" for setting in settings}
     formulas = {}
-    for name, interval, span in experiment.across:
-        if any(setting.name == name for group in given for setting in group):
-            raise error(f"`{name}` is both given and drawn by `across`", span)
-        prior = model.parameters[name].prior if name in model.parameters else None
-        distribution = Distribution("uniform", interval) if interval else prior
-        if distribution is None:
-            raise error(f"`{name}` has no prior to draw from", span, f"write `{name} in [lo, hi]`")
-        formulas[name] = distribution.draw(name, "random")
+    for entry in experiment.across:
+        is_listed = entry.span is None or entry.span.text != "across"
+        if entry.name not in taken:
+            formulas[entry.name] = _draw(model, entry, engine)
+        elif is_listed:
+            message = f"`{entry.name}` is both {taken[entry.name]} and drawn by `across`"
+            raise error(message, entry.span)
+    while following := {
+        name: value
+        for name, value, _ in settings
+        if isinstance(value, Expr)
+        and name not in formulas
+        and any(node.value in formulas for node in find("symbol", value))
+    }:
+        formulas |= following
     return formulas
+
+
+def _draw(model: Model, entry: Searched, engine: str) -> Expr:
+    name, interval, span = entry
+    is_whole = _counts_molecules(model, name, engine)
+    if interval and is_whole:
+        interval = make("ceil", interval[0]) - 0.5, make("floor", interval[1]) + 0.5
+    prior = model.parameters[name].prior if name in model.parameters else None
+    distribution = Distribution("uniform", interval) if interval else prior
+    hint = f"write `{name} in [lo, hi]`"
+    if distribution is None:
+        raise error(f"`{name}` has no prior to draw from", span, hint)
+    if distribution.family in ("flat", "uniform"):
+        (lo, hi), bounds = distribution.args, distribution.bounds
+        if bounds:
+            lo, hi = make("max", lo, bounds[0]), make("min", hi, bounds[1])
+        if any(end.is_constant and math.isinf(end.value) for end in (lo, hi)):
+            raise error(f"nothing can be drawn from the improper prior of `{name}`", span, hint)
+        distribution = Distribution("uniform", (lo, hi))
+    value = distribution.draw(name, "random")
+    return make("floor", value + 0.5) if is_whole else value
+
+
+def _counts_molecules(model: Model, name: str, engine: str) -> bool:
+    """Whether the name is an initial count that the engine would not round itself."""
+    if engine == "ode" or model.size is not ONE or model.rounds_counts:
+        return False
+    species = ((own, state) for own, state in model.states.items() if state.is_species)
+    return any(own == name or state.initial is symbol(name) for own, state in species)

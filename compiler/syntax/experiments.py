@@ -41,6 +41,9 @@ def check_experiment(scope: Scope, statement: Node, label: str | None) -> Experi
     for clause in distinct_clauses(scope, clauses):
         with scope.faults:
             fields |= _CLAUSES[clause.kind](scope, clause)
+    if verb.kind == "estimate" and "bound" in fields and all(c.kind != "across" for c in clauses):
+        message = "a probability inside another needs `across`, to say what the outer one is over"
+        scope.faults.add(verb.error(message, "add `across k1, k2`, or use `check P(...) >= ...`"))
     return dataclasses.replace(Experiment(keyword.text, statement.span, label), **fields)
 
 
@@ -145,6 +148,18 @@ def _simulate(scope: Scope, keyword: Node, end: Node, where: Node | None) -> _Fi
     return {"until": until, "where": _formula(scope, where)}
 
 
+def _estimate(scope: Scope, measure: Node) -> _Fields:
+    """`P(P(formula) >= r)` is read as the requirement inside it."""
+    letter, operand, where = measure.children
+    if letter.text == "P" and where is None and operand.kind == "comparison":
+        inner, *rest = operand.children
+        is_probability = inner.called() == "P" and scope.kind("P") in (None, *VALUES)
+        if is_probability and len(rest) == 2 and len(formulas := inner.children[1].items) == 1:
+            inner = dataclasses.replace(inner, children=[inner.children[0], *formulas, None])
+            return _check(scope, dataclasses.replace(operand, children=[inner, *rest]))
+    return _measure(scope, measure)
+
+
 def _check(scope: Scope, node: Node) -> _Fields:
     formula, bound = _requirement(scope, node)
     return {"target": formula, "bound": bound}
@@ -177,7 +192,7 @@ def _infer(scope: Scope, names: Node | None, data: Node | None, where: Node | No
 
 _VERBS: dict[str, Callable[..., _Fields]] = {
     "simulate": _simulate,
-    "estimate": _measure,
+    "estimate": _estimate,
     "check": _check,
     "monitor": _monitor,
     "sweep": _explore,
