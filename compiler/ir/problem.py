@@ -84,7 +84,7 @@ class Covariance(NamedTuple):
 
 class Autoregression(NamedTuple):
     """Like `Covariance`, but each member has the correlation `coefficient ^ lag` with the one
-    before it. The coefficient is a formula of parameters, and there is one lag fewer than members."""
+    before it. The coefficient is a formula of parameters. The first member has no lag."""
 
     members: NDArray[np.int64]
     coefficient: Expr
