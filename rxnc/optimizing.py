@@ -11,6 +11,7 @@ import numpy as np
 from rxnc import options, ranges, surfaces
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.extras import require
+from rxnc.compiler.ir.experiment import Bound
 from rxnc.compiler.ir.expr import Expr, make
 from rxnc.compiler.syntax.printer import format_expr
 from rxnc.layout import table
@@ -105,7 +106,7 @@ class Optimum(Result):
         return f"{estimate:.6g}, {100 * self.confidence:.10g}% interval [{ends}] from fresh runs"
 
 
-def target_of(plan: Plan[Options]) -> tuple[Expr, ...]:
+def target_of(plan: Plan[Any]) -> tuple[Expr, ...]:
     """The objective, after its condition if it has one."""
     target, where = plan.experiment.target, plan.experiment.where
     assert target is not None
@@ -137,14 +138,16 @@ def _layout(plan: Plan[Options]) -> tuple[tuple[Expr, ...], list[Measure]]:
     return tuple(values), measures
 
 
+def requirement_of(plan: Plan[Any], space: Space, bound: Bound, column: int) -> Requirement:
+    number = surfaces.fixed_number(plan, space, bound.threshold)
+    if not 0 <= number <= 1:
+        raise error(f"a probability lies between 0 and 1, and {number:g} does not")
+    return Requirement(column, number, bound.op in ("gt", "ge"), bound.op in ("lt", "gt"))
+
+
 def _requirements(plan: Plan[Options], space: Space) -> list[Requirement]:
-    found = []
-    for column, (_, (op, threshold)) in enumerate(plan.experiment.requirements):
-        number = surfaces.fixed_number(plan, space, threshold)
-        if not 0 <= number <= 1:
-            raise error(f"a probability lies between 0 and 1, and {number:g} does not")
-        found.append(Requirement(column, number, op in ("gt", "ge"), op in ("lt", "gt")))
-    return found
+    stated = enumerate(plan.experiment.requirements)
+    return [requirement_of(plan, space, entry.bound, column) for column, entry in stated]
 
 
 def queries(plan: Plan[Options]) -> list[Query]:
@@ -168,7 +171,7 @@ def run(plan: Plan[Options], control: Control) -> Optimum:
     aims = np.array([r.aim(chosen.runs if surface.is_random else None) for r in requirements])
     usual = (_BUDGET_RANDOM if surface.is_random else _BUDGET) * (len(space.names) + 2)
     trials = Trials(surface, Goal(objective, tuple(constraints), aims), chosen.max_runs or usual)
-    winner, stopped = optimum.find(chosen.method, trials, scored, chosen.runs)
+    winner, stopped, runs = optimum.find(chosen.method, trials, scored, chosen.runs)
 
     is_whole = surfaces.counts_molecules(plan, space)
 
@@ -178,14 +181,14 @@ def run(plan: Plan[Options], control: Control) -> Optimum:
     def named(point: Reals) -> dict[str, float]:
         return dict(zip(space.names, natural(point).tolist(), strict=True))
 
-    # The lone run of a deterministic model is worth making even after a stop.
-    last = control if surface.is_random else control.unlimited()
+    # After a stop, the few runs that remain are still worth making.
+    last = control.unlimited() if control.stop_reason or not surface.is_random else control
     final, *checking = (surfaces.surface_of(plan, space, q, last) for q in plan.queries[1:])
-    mean = _estimate(plan, final, natural(winner))
+    mean = _estimate(plan, final, natural(winner), runs)
     checked = []
     if checking:
         alpha = 1 - chosen.confidence
-        checked = optimum.verify(checking[0], natural(winner), requirements, chosen.runs, alpha)
+        checked = optimum.verify(checking[0], natural(winner), requirements, runs, alpha)
     verdicts = [entry.verdict for entry in checked]
     feasible = False if False in verdicts else None if None in verdicts else True
     points, standings = trials.everything()
@@ -224,8 +227,8 @@ def _requirement_text(plan: Plan[Options], requirement: Requirement) -> str:
     return f"P({format_expr(formula)}) {_SIGNS[bound.op]} {requirement.threshold:g}"
 
 
-def _estimate(plan: Plan[Options], surface: Surface, point: Reals) -> means.Mean:
-    target, summary = target_of(plan)[-1], optimum.fresh(surface, point, plan.options.runs)
+def _estimate(plan: Plan[Options], surface: Surface, point: Reals, runs: int) -> means.Mean:
+    target, summary = target_of(plan)[-1], optimum.fresh(surface, point, runs)
     known = means.Range(0.0, 1.0, True)
     if not target.is_boolean:
         ends = ranges.range_of(surfaces.as_batch(plan, surface.space, point[None]), target)

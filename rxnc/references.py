@@ -15,6 +15,8 @@ from rxnc.given import Groups
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.results import Result
 
+_WITHOUT_DRAWS = ("monitor", "evaluate", "fit", "profile", "infer")
+
 
 def _all(experiment: Experiment) -> tuple[Reference, ...]:
     across = experiment.across
@@ -75,6 +77,9 @@ def posterior(experiment: Experiment, earlier: Mapping[str, Result]) -> Mapping[
 def drawn(model: Model, experiment: Experiment, given: Groups, engine: str) -> dict[str, Expr]:
     """The formulas that draw the names of `across` afresh for each run, and those of `given` that
     read them."""
+    if experiment.across and experiment.verb in _WITHOUT_DRAWS:
+        hint = "it goes with verbs that simulate, such as `estimate`"
+        raise error(f"`{experiment.verb}` takes no `across`", hint=hint)
     if isinstance(experiment.across, Reference):
         return {}
     settings = [setting for group in given for setting in group]

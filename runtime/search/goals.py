@@ -54,7 +54,7 @@ class Measure(NamedTuple):
         return np.asarray(values[..., self.value] == (self.sign > 0))
 
     def margins(self, values: Reals) -> Reals:
-        """Robustness, signed so that more is better. Where it is unknown, the least that is known."""
+        """Robustness, signed so that more is better. Where it is unknown, the least known."""
         assert self.robustness is not None
         margins = np.clip(self.sign * values[..., self.robustness], -_LARGEST, _LARGEST)
         least = np.fmin.reduce(margins, axis=None)

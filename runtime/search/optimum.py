@@ -12,14 +12,17 @@ from rxnc.runtime.abi import ExperimentError
 from rxnc.runtime.checkpoints import Memo
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.search import ascent, evolution
-from rxnc.runtime.search.trials import FIRST_RUNS, Trials, spread_out
+from rxnc.runtime.search.trials import FIRST_RUNS, Round, Trials, spread_out
 from rxnc.runtime.smc.intervals import Interval, clopper_pearson
 from rxnc.runtime.smc.verdicts import Tally
 from rxnc.runtime.synthesis.surface import Summary, Surface
 
 METHODS = "cmaes", "genetic", "gradient", "gp_ucb"
 _STARTS, _FINALISTS, _BISECTIONS = 12, 16, 6
-_RACE_RUNS = 2**16
+_SCREENED_TOGETHER = 64
+# The most runs of one finalist, and the runs of all as a multiple of that.
+_RACE_RUNS, _RACE_COST = 2**16, 20
+_PARTING_SECONDS = 1.0
 # Of a time limit, the shares after which searching and choosing the winner stop.
 _SEARCH_TIME, _RACE_TIME = 0.6, 0.8
 # How near to a face of the unit cube a winner must be for the face itself to be tried.
@@ -60,15 +63,23 @@ class Checked(NamedTuple):
     runs: int
 
 
-def find(
-    method: str, trials: Trials, scored: Surface | None, runs: int
-) -> tuple[Reals, str | None]:
-    """The winner, in the unit cube, and why the search was cut short, if it was.
+class Winner(NamedTuple):
+    point: Reals
+    """In the unit cube."""
+    stopped: str | None
+    runs: int
+    """How many fresh runs there is time for."""
 
-    Finalists get up to `runs` runs each. Some of a time limit is left for the winner's estimate.
-    """
+
+def find(method: str, trials: Trials, scored: Surface | None, runs: int) -> Winner:
+    """Finalists get up to `runs` runs each. Some of a time limit is left for fresh runs."""
     control, began = trials.surface.control, time.monotonic()
     deadline = control.deadline
+
+    def affordable(seconds: float) -> int:
+        done = trials.surface.runs + (scored.runs if scored else 0)
+        return int(min(runs, max(done / (time.monotonic() - began) * seconds, FIRST_RUNS)))
+
     try:
         control.deadline = began + _SEARCH_TIME * (deadline - began)
         proposals = _propose(method, trials, scored)
@@ -76,9 +87,14 @@ def find(
         control.deadline = began + _RACE_TIME * (deadline - began)
         # A resumed search may end elsewhere under a time limit, so what follows is never replayed.
         trials.memo = Memo(None, bool)
-        return _choose(trials, proposals, min(runs, _RACE_RUNS)), control.stop_reason or stopped
+        each = affordable((control.deadline - time.monotonic()) / _RACE_COST)
+        point = _choose(trials, proposals, min(each, _RACE_RUNS))
+        stopped = control.stop_reason or stopped
     finally:
         control.deadline = deadline
+    left = _PARTING_SECONDS if control.is_interrupted else deadline - time.monotonic()
+    is_rushed = trials.surface.is_random and min(each, affordable(left / 3)) < runs
+    return Winner(point, stopped or ("time limit" if is_rushed else None), affordable(left / 3))
 
 
 def _propose(method: str, trials: Trials, scored: Surface | None) -> Reals:
@@ -90,7 +106,12 @@ def _propose(method: str, trials: Trials, scored: Surface | None) -> Reals:
         return np.vstack([explore(trials, nominal, rng), nominal])
     count = min(256 * trials.dimensions, trials.budget // (10 * trials.runs))
     points = np.vstack([nominal, spread_out(count, trials.dimensions, rng)])
-    starts = trials.best(points, trials.compare(points, trials.runs), _STARTS)
+    control, began = trials.surface.control, time.monotonic()
+    for first in range(0, len(points), _SCREENED_TOGETHER):
+        trials.compare(points[first : first + _SCREENED_TOGETHER], trials.runs, first > 0)
+        if control.stop_reason or time.monotonic() > began + (control.deadline - began) / 4:
+            break
+    starts = trials.best(*trials.everything(), _STARTS) if trials.rounds else nominal
     if method == "gradient":
         return np.vstack([ascent.ascend(trials, scored, np.vstack([nominal, starts])), nominal])
     return np.vstack([evolution.evolve(method, trials, starts, rng), nominal])
@@ -112,8 +133,11 @@ def _choose(trials: Trials, proposals: Reals, runs: int) -> Reals:
         return _race(trials, np.vstack([_at_edges(best, 1e-4), best]), 1)
     finalists = np.vstack([proposals, trials.best(points, standings, 3)])
     finalists = np.vstack([finalists, _at_edges(finalists[:3], _NEAR_EDGE)])
+    heat = len(trials.rounds)
     winner = _race(trials, finalists, runs)
-    return _made_safe(trials, winner, runs) if trials.goal.constraints else winner
+    if trials.goal.constraints and trials.rounds[heat:]:
+        return _made_safe(trials, winner, trials.rounds[heat], runs)
+    return winner
 
 
 def _at_edges(points: Reals, reach: float) -> Reals:
@@ -132,8 +156,9 @@ def _race(trials: Trials, points: Reals, runs: int) -> Reals:
     return np.asarray(points[0])
 
 
-def _made_safe(trials: Trials, winner: Reals, runs: int) -> Reals:
-    """A winner tends to lie just beyond a constraint. If so, it is moved towards the safest point
+def _made_safe(trials: Trials, winner: Reals, heat: Round, runs: int) -> Reals:
+    """The best points tend to lie just beyond a constraint. So the winner if it does, and else the
+    nearest miss of the first `heat` that would have beaten it, is moved towards the safest point
     seen, as little as will do."""
     goal, (points, standings) = trials.goal, trials.everything()
     is_usable = goal.merits(standings)[:, 0] > 0
@@ -141,15 +166,22 @@ def _made_safe(trials: Trials, winner: Reals, runs: int) -> Reals:
     safest = points[np.lexsort((-standings[:, 1:, 1].min(1), worst))[0]]
     first = len(trials.rounds)
 
-    def is_safe(share: float) -> bool:
-        point = winner + share**2 * (safest - winner)
-        return bool(goal.shortfalls(trials.compare(point[None], runs, share > 0)).max() <= 0)
+    def is_safe(point: Reals) -> bool:
+        found = trials.compare(point[None], runs, repeats_draws=len(trials.rounds) > first)
+        return bool(goal.shortfalls(found).max() <= 0)
 
-    unsafe, safe = 0.0, 1.0
-    if not is_safe(unsafe) and is_safe(safe):
+    bold = [winner]
+    if is_safe(winner):
+        own = heat.standings[(heat.points == winner).all(1).argmax(), 0]
+        is_better = np.array([tuple(other) > tuple(own) for other in heat.standings[:, 0]])
+        is_better &= goal.shortfalls(heat.standings).max(1) > 0
+        bold = list(trials.best(heat.points[is_better], heat.standings[is_better]))
+    if bold and is_safe(safest):
+        unsafe, safe = 0.0, 1.0
         for _ in range(_BISECTIONS):
-            middle = (unsafe + safe) / 2
-            unsafe, safe = (unsafe, middle) if is_safe(middle) else (middle, safe)
+            share = (unsafe + safe) / 2
+            is_enough = is_safe(bold[0] + share**2 * (safest - bold[0]))
+            unsafe, safe = (unsafe, share) if is_enough else (share, safe)
     return trials.best(*trials.everything(first))[0] if trials.rounds[first:] else winner
 
 
@@ -171,9 +203,11 @@ def verify(
 ) -> list[Checked]:
     """Adds runs until each requirement is decided. All intervals hold together."""
     alpha /= len(_LOOKS) * len(requirements)
-    summary, done = Summary.empty(1, len(requirements)), 0
+    summary, done, checked = Summary.empty(1, len(requirements)), 0, list[Checked]()
     for look, multiple in enumerate(_LOOKS):
         more = fresh(surface, point, (multiple - done) * runs, stream=2**30 + look)
+        if checked and surface.control.stop_reason:
+            break
         summary.absorb(np.zeros(1, np.int64), more)
         checked, done = [], multiple
         for requirement in requirements:

@@ -95,10 +95,11 @@ def _shown(value: Any) -> str:
 
 def _space(plan: Plan[Options]) -> tuple[Space, list[str]]:
     if plan.options.method == "local":
-        # A derivative needs no range, so any will do.
+        # A derivative needs no range, so any will do, and `given` may say where to take it.
         entries = tuple(e._replace(interval=(ZERO, ONE)) for e in plan.experiment.searched)
         plan = copy.copy(plan)
         plan.experiment = replace(plan.experiment, searched=entries)
+        plan.given_names = plan.given_names - {entry.name for entry in entries}
     return surfaces.space_for(plan, target_of(plan))
 
 

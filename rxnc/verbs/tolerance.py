@@ -1,0 +1,112 @@
+"""`estimate P(P(formula) >= threshold) across ...`: how much of the priors a property tolerates."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rxnc import options, surfaces
+from rxnc.answers import Answer
+from rxnc.compiler.diagnostics import error
+from rxnc.compiler.ir.expr import symbol
+from rxnc.optimizing import requirement_of
+from rxnc.options import FRACTION, number, option, whole
+from rxnc.planning import Plan
+from rxnc.runtime.abi import ExperimentError
+from rxnc.runtime.control import Control
+from rxnc.runtime.kernel import Reals
+from rxnc.runtime.search.optimum import describe
+from rxnc.runtime.search.tolerance import share_meeting
+from rxnc.runtime.smc.intervals import clopper_pearson_runs
+from rxnc.runtime.space import Space
+from rxnc.variants import Query, Variants
+
+_ERROR = number("a number from 0.0005 to below 0.5", lambda x: 0.0005 <= x < 0.5)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(options.Options):
+    error: float = option(0.02, _ERROR, "The half-width that is due to drawing the parameters.")
+    max_runs: int = option(50_000, whole(1), "The most runs at one draw of the parameters.")
+    confidence: float = option(0.95, FRACTION, "The chance that the interval holds the truth.")
+
+
+def _held(plan: Plan[Options]) -> Plan[Options]:
+    """The plan in which runs draw nothing from a posterior."""
+    held = copy.copy(plan)
+    held.experiment, held.posterior = replace(plan.experiment, across=()), {}
+    return held
+
+
+def queries(plan: Plan[Options]) -> list[Query]:
+    if plan.rows.axes:
+        raise error("a batch in `given` cannot be combined with a probability inside another")
+    return [_held(plan).query(values=(plan.experiment.target,))]
+
+
+def _draws(plan: Plan[Options], control: Control, count: int) -> dict[str, Reals]:
+    """From the posterior, or as `across` draws them, by a kernel of the model less its dynamics."""
+    lower = plan.variant.lower
+    if plan.posterior:
+        size = len(next(iter(plan.posterior.values())))
+        rows = np.random.default_rng(control.seed).integers(size, size=count)
+        return {name: x[rows] for name, x in plan.posterior.items() if name in lower.slots}
+    states = {name: replace(state, equation=None) for name, state in lower.model.states.items()}
+    model = replace(lower.model, states=states, reactions=(), events=())
+    still = Variants(model, plan.variants.provider)
+    drawing, row = copy.copy(plan), plan.inputs.table.copy()
+    drawing.variant, drawing.steady = still.get("ode", tuple(plan.drawn.items())), None
+    names = [name for name in plan.drawn if name not in plan.given_names]
+    row[0, [lower.slots[name] for name in plan.drawn if name in lower.slots]] = np.nan
+    query = Query(tuple(drawing.variant.lower(symbol(name), at_start=True) for name in names))
+    batches = drawing.runs(query, control.unlimited(), rows=row).take(count)
+    return dict(zip(names, np.concatenate([batch.values for batch in batches]).T, strict=True))
+
+
+def run(plan: Plan[Options], control: Control) -> Answer:
+    chosen, held, alpha = plan.options, _held(plan), 1 - plan.options.confidence
+    count = clopper_pearson_runs(chosen.error, alpha)
+    draws = _draws(plan, control, count)
+    if not draws:
+        raise error("`across` has nothing left to draw")
+    names, points = tuple(draws), np.column_stack(list(draws.values()))
+    space = Space(names, (), points[0])
+    assert plan.experiment.bound is not None
+    requirement = requirement_of(held, space, plan.experiment.bound, 0)
+    surface = surfaces.surface_of(held, space, plan.queries[0], control)
+    found = share_meeting(surface, points, requirement, chosen.error, chosen.max_runs, alpha)
+    tally, notes = found.tally, []
+    if found.failures:
+        index, failure = next(iter(found.failures.items()))
+        example = f"at {describe(names, points[index])}: {failure}"
+        if len(found.failures) == count:
+            raise ExperimentError(f"the model fails at every draw, as {example}")
+        notes.append(f"the model fails at {len(found.failures):,} draws, as {example}")
+    undecided = tally.unfinished - len(found.failures)
+    if undecided > chosen.error * count and not control.stop_reason:
+        notes.append("many draws are too near the threshold to decide; raise `max_runs`")
+    conditions = (
+        f"of {count:,} draws, {tally.true:,} meet the threshold and {tally.optimistic[1]:,} do "
+        f"not; the interval allows for the other {tally.unfinished:,} either way"
+    )
+    return Answer(
+        method="threshold",
+        findings={
+            "estimate": tally.share,
+            "interval": found.interval,
+            "guarantee": "exact",
+            "points": count,
+            "undecided_points": undecided,
+            "failed_points": len(found.failures),
+            "runs": surface.runs,
+            "unfinished": surface.unfinished,
+            "events": surface.events,
+        },
+        terms={"confidence": chosen.confidence, "conditions": conditions},
+        rows=plan.rows,
+        failures={},
+        stopped=control.stop_reason,
+        notes=notes,
+    )
