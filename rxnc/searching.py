@@ -43,7 +43,7 @@ def prior_of(plan: Plan[Any], entry: Searched) -> Prior:
     """An interval narrows the name's prior if it lies inside it, and else stands for a flat one."""
     name, interval, span = entry
     declared = plan.model.parameters[name].prior if name in plan.model.parameters else None
-    prior = declared and _numeric(plan, name, declared, span)
+    prior = _numeric(plan, name, declared, span) if declared else None
     if interval is None:
         if prior is None:
             hint = f"give it a prior, or write `{name} in [lo, hi]`"

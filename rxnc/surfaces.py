@@ -50,7 +50,7 @@ def space_for(plan: Plan[Any], asked: Sequence[Expr]) -> tuple[Space, list[str]]
         if not used:
             notes.append(f"`{name}` is not varied, since the question cannot depend on it")
     kept = np.flatnonzero(matters).tolist()
-    names, priors = (tuple(part[i] for i in kept) for part in (space.names, space.priors))
+    names, priors = tuple(space.names[i] for i in kept), tuple(space.priors[i] for i in kept)
     return Space(names, priors, space.nominal[kept]), notes
 
 

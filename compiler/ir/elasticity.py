@@ -90,7 +90,7 @@ def channels_by_elasticity(
         if node in settled:
             return parts[0]
         if node in varied:
-            return _Facts(tuple((float(node is x),) * 2 for x in varied), True)  # type: ignore[misc]
+            return _Facts(tuple((float(node is x),) * 2 for x in varied), True)
         value = None
         if node.op in ("constant", "input"):
             value = node.value if node.is_constant else row[node.value]

@@ -9,6 +9,7 @@ of the path up to that time has, for every a > 1,
 
 since W^a exp(-D) is then at most a likelihood ratio itself. So by Hoelder's inequality, if bad runs
 have probability b at the centre, they have at most (b^(a-1) exp(D(a)))^(1/a) throughout the box.
+The same argument from the other end, with D(1 - a), bounds the good runs from below.
 Only runs need counting, and the further the probability is from its threshold, the larger the box.
 """
 
@@ -102,7 +103,7 @@ class Certifier:
             for formula in range(self._formulas)
         ]
         false = np.count_nonzero(is_capped, axis=1) - np.array(true)
-        return is_capped.shape[1] - np.column_stack([*true, *false])
+        return np.asarray(is_capped.shape[1] - np.column_stack([*true, *false]))
 
     def _shifts(self, boxes: Reals) -> Reals:
         """[box][least or greatest][group][parameter]: its share of d."""
@@ -116,12 +117,16 @@ class Certifier:
 
     def _allowed(self, shifts: Reals, caps: Reals) -> Reals:
         """[box][claim]: the greatest b that proves it. Each term of D is greatest at an end."""
+        d, ceilings = shifts.sum(axis=3)[..., np.newaxis], self._goal.ceilings[:, np.newaxis]
+
+        def divergence(orders: Reals) -> Reals:
+            terms = np.fmin(np.expm1(orders * d) - orders * np.expm1(d), 1e300).max(axis=1)
+            return np.asarray(caps[:, np.newaxis] @ terms)
+
         with np.errstate(all="ignore"):
-            d = shifts.sum(axis=3)[..., np.newaxis]
-            terms = np.nan_to_num(np.expm1(_ORDERS * d) - _ORDERS * np.expm1(d), nan=1e300)
-            divergence = (caps[..., np.newaxis] * terms.max(axis=1)).sum(axis=1)
-            logs = _ORDERS * np.log(self._goal.ceilings)[:, np.newaxis] - divergence[:, np.newaxis]
-            return np.asarray(np.exp((logs / (_ORDERS - 1)).max(axis=2)))
+            bad = (_ORDERS * np.log(ceilings) - divergence(_ORDERS)) / (_ORDERS - 1)
+            good = ((_ORDERS - 1) * np.log1p(-ceilings) + divergence(1 - _ORDERS)) / _ORDERS
+            return np.asarray(np.maximum(np.exp(bad.max(axis=2)), -np.expm1(good.min(axis=2))))
 
     def _assess(self, boxes: Reals, runs: Reals, bad: Reals, caps: Reals) -> tuple[Counts, Counts]:
         """An undecided box is split or has its runs doubled, whichever gains more."""
@@ -132,7 +137,7 @@ class Certifier:
         widths = np.minimum(np.abs(shifts).max(axis=1), 1e3)
         pulls = widths * widths.sum(axis=2, keepdims=True)
         axes = np.einsum("bg,bgp->bp", caps + 1e-9, pulls).argmax(axis=1)
-        # Halving a side that starts at 0 leaves its ratios as they are, but halves the propensities.
+        # Halving a side that starts at 0 leaves its ratios alone, but halves the propensities.
         smaller = caps / (1 + np.isinf(shifts[rows, :, :, axes]).any(axis=1))
         shifts[rows, :, :, axes] /= 2
         reach = _reach(bad / runs, runs, odds)
@@ -148,7 +153,7 @@ class Certifier:
         count, seems_true = self._formulas, shares < self._goal.ceilings
         hardest = np.where(proved, np.inf, slack)[:, :count].argmin(axis=1)
         easiest = np.where(seems_true, slack, slack - 1e3)[:, count:].argmax(axis=1)
-        return np.where(seems_true[:, :count].all(axis=1), hardest, count + easiest)
+        return np.asarray(np.where(seems_true[:, :count].all(axis=1), hardest, count + easiest))
 
     def forecast(self, stream: int) -> Forecast:
         """The cost of refinement, by playing it out at random points with their pilot's shares."""

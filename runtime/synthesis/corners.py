@@ -39,7 +39,7 @@ class Corners:
             proved = is_below(bad, runs, self._goal.ceilings, odds[:, np.newaxis, np.newaxis])
         else:
             proved = bad == 0
-        labels = labels_of(proved.all(axis=1))
+        labels = labels_of(np.asarray(proved.all(axis=1)))
 
         # On this scale a share's standard error is the same whatever the probability.
         heights = 2 * np.arcsin(np.sqrt(bad / runs)) * ~proved.all(axis=1, keepdims=True)

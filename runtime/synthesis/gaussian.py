@@ -140,7 +140,8 @@ def tuned(start: Covariance, points: Reals, values: Reals, noise: Reals, unit: f
         misfit, gradient = Process(unpacked(logs), *data).misfit()
         return misfit + float(np.sum((logs - usual) ** 2)) / 4, gradient + (logs - usual) / 2
 
-    bounds = np.log([*[_LENGTHS] * points.shape[1], np.multiply(_SIGNALS, unit), _NUGGETS])
+    signals = _SIGNALS[0] * unit, _SIGNALS[1] * unit
+    bounds = np.log([*[_LENGTHS] * points.shape[1], signals, _NUGGETS])
     limits = {"maxfun": _TUNING_STEPS, "ftol": 1e-4}
     found = optimize.minimize(
         objective, packed(start), jac=True, method="L-BFGS-B", bounds=bounds, options=limits

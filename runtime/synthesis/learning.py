@@ -23,10 +23,18 @@ MAX_POINTS = 800
 _SEEKING_POINTS = 400
 _CLOUD = 4096
 _GROWTH = 0.4
-_FIRST_RUNS, _RUNS_GROWTH, _MOST_RUNS = 32, 2, 4096
+_FIRST_RUNS, _MOST_RUNS = 32, 2**16
 _AUDIT_POINTS, _AUDIT_RUNS, _AUDITS, _SURPRISE = 512, 8, 4, 1e-5
-# A deterministic model's classes are told apart at this probability.
-_EVEN = 0.5
+
+
+def _runs_worth(chart: Map, points: Reals) -> int:
+    """Enough for a point's error to be half of the doubt that there is about such points."""
+    runs = _FIRST_RUNS
+    for index in set(chart.claims):
+        process, level = chart.contours[index]
+        variance = special.ndtr(level) * special.ndtr(-level) * math.tau * math.exp(level**2)
+        runs = max(runs, math.ceil(4 * variance / np.median(process.predict(points)[1]) ** 2))
+    return min(runs, _MOST_RUNS)
 
 
 class Learner:
@@ -43,9 +51,8 @@ class Learner:
 
     def learn(self) -> Partition:
         dimensions, goal, is_random = self._dimensions, self._goal, self._surface.is_random
-        runs, audits = _FIRST_RUNS if is_random else 1, 0
         design = geometry.scattered(self._rng, min(32 * dimensions, 256), dimensions)
-        seen = self._observe(design, runs)
+        seen, audits = self._observe(design, _FIRST_RUNS if is_random else 1), 0
         if not len(seen):
             partition = Partition(dimensions, stopped=self._control.stop_reason)
             partition.add(geometry.uniform([1] * dimensions), UNDECIDED)
@@ -63,14 +70,13 @@ class Learner:
             if goal.is_hopeless(self._surface):
                 break
             is_seeking = FEASIBLE not in labels and len(wanted) and len(seen) < _SEEKING_POINTS
-            if (len(wanted) > doubt * len(cloud) or is_seeking) and not is_spent:
-                runs = min(runs * _RUNS_GROWTH, _MOST_RUNS) if is_random else 1
-            else:
+            if is_spent or not (len(wanted) > doubt * len(cloud) or is_seeking):
                 surprises, audits = self._audit(chart), audits + 1
                 wanted = surprises[:, :dimensions]
                 if not len(wanted) or is_spent or audits == _AUDITS:
                     break
-            fresh = self._observe(wanted[: min(math.ceil(_GROWTH * len(seen)), room)], runs)
+            wanted = wanted[: min(math.ceil(_GROWTH * len(seen)), room)]
+            fresh = self._observe(wanted, _runs_worth(chart, wanted) if is_random else 1)
             if not len(fresh):
                 break
             seen = np.concatenate([seen, fresh])
@@ -130,7 +136,9 @@ class Learner:
         violated = claims("most", true + unfinished) if unfinished[~failed].any() else met
         failing = None
         if failed.any():
-            failing = contour(("failing", 0), Trials(points, 1.0 * failed, 1.0 * ~failed), _EVEN)
+            failing = contour(
+                ("failing", 0), Trials(points, failed.astype(float), (~failed).astype(float)), 0.5
+            )
         return Map(contours, met + violated, failing, -float(special.ndtri(self._goal.alpha / 8)))
 
     def _audit(self, chart: Map) -> Reals:
