@@ -104,7 +104,7 @@ def execute(
     result.engine = result.engine or plan.engine
     result.seed, result.seconds = control.seed, time.monotonic() - began
     approximations = {m.approximation: None for m in manifests if m.approximation}
-    result.approximate = bool(approximations)
+    result.approximate |= bool(approximations)
     result.notes += [*(f"approximate: {why}" for why in approximations), *plan.model.notes]
     if result.stopped:
         result.notes.append(_STOPS[result.stopped])
