@@ -59,19 +59,18 @@ def peer(path, python, builds, seconds):
 
 def compare(name, arguments):
     path = next(PROBLEMS.glob(f"{name}*/*.yaml"))
-    seconds, values, known = ours(path, STARTS.get(name, 128))
-    reached = np.sum(values < known + AGREEMENT)
-    rate = 60 * reached / seconds
-    row = [name, f"{known:.2f}", f"{reached} of {len(values)} in {seconds:.1f} s", f"{rate:.0f}"]
-    if not (theirs := peer(path, arguments.peer_python, arguments.builds, arguments.seconds)):
+    *mine, published = ours(path, STARTS.get(name, 128))
+    theirs = peer(path, arguments.peer_python, arguments.builds, arguments.seconds)
+    sides = [mine, theirs] if theirs else [mine]
+    best = min(published, *(values.min() for _, values in sides))
+    row, rates = [name, f"{published:.2f}", f"{best:.2f}"], []
+    for seconds, values in sides:
+        reached, matched = (np.sum(values < target + AGREEMENT) for target in (best, published))
+        rates.append(60 * reached / seconds)
+        row += [f"{reached} ({matched}) of {len(values)} in {seconds:.1f} s", f"{rates[-1]:.1f}"]
+    if not theirs:
         return [*row, "", "", ""]
-    seconds, values = theirs
-    reached = np.sum(values < known + AGREEMENT)
-    ratio = (
-        f"{rate * seconds / 60 / reached:.0f}x" if reached else "the peer reached it in no start"
-    )
-    counts = f"{reached} of {len(values)} in {seconds:.0f} s"
-    return [*row, counts, f"{60 * reached / seconds:.1f}", ratio]
+    return [*row, f"{rates[0] / rates[1]:.0f}x" if rates[1] else "the peer never reached it"]
 
 
 def main():
@@ -84,8 +83,9 @@ def main():
     arguments.builds.mkdir(parents=True, exist_ok=True)
     with threadpool_limits(1):
         rows = [compare(name, arguments) for name in arguments.problems]
-    heading = ["problem", "published nllh", "rxnc", "per minute", "pyPESTO", "per minute", "ratio"]
-    print_table(heading, rows)
+    print("In brackets: the starts that did at least as well as the published parameters.\n")
+    sides = ["rxnc", "per minute", "pyPESTO", "per minute"]
+    print_table(["problem", "published", "best known", *sides, "ratio"], rows)
 
 
 if __name__ == "__main__":

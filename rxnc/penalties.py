@@ -152,10 +152,11 @@ def _tikhonov(
 
 def _constrained_lasso(read: _Arguments, total: float, names: Any = None) -> list[Penalty]:
     members = read.members(names)
-    least = np.abs(np.clip(0, *read.space.box))[members].sum()
+    base = np.clip(0, *read.space.box)[members]
+    least = np.abs(base).sum()
     if least >= total:
         raise read.fault(f"the total must be above {least:g}, the least that the ranges allow")
-    return [Penalty(members, kink=forms.Budget(total))]
+    return [Penalty(members, kink=forms.Budget(total - least, base))]
 
 
 _FORMS: dict[str, Callable[..., list[Penalty]]] = {
@@ -177,13 +178,14 @@ def _calls(plan: Plan[Any], item: Call | str) -> tuple[Call, ...]:
     if isinstance(item, Call):
         return (item,)
     # Text from Python is read as the option of a statement would be.
-    statement = f"simulate until 1 with penalty = {item}"
-    value = (
-        reader.extend(plan.model, statement, "<penalty>").experiments[0].options["penalty"].value
-    )
-    calls = _listed(value)
+    fault = error(f"`penalty` must be {PENALTIES.description}, not `{item}`")
+    try:
+        program = reader.extend(plan.model, f"simulate until 1 with penalty = {item}")
+    except SourceError:
+        raise fault from None
+    calls = _listed(program.experiments[0].options["penalty"].value)
     if calls is None or not all(isinstance(call, Call) for call in calls):
-        raise error(f"`penalty` must be {PENALTIES.description}, not `{item}`")
+        raise fault
     return calls
 
 

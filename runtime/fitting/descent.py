@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,7 +48,7 @@ class Ends(NamedTuple):
     evaluations: NDArray[np.int64]
 
     @staticmethod
-    def joined(parts: Sequence[Sequence[Reals]]) -> Ends:
+    def joined(parts: Sequence[Sequence[Any]]) -> Ends:
         return Ends(*map(np.concatenate, zip(*parts, strict=True)))
 
     def ranked(self) -> Ends:

@@ -62,9 +62,8 @@ def uncertainty(
         halves = quantile * errors * np.array([[-1], [1]])
         with np.errstate(all="ignore"):
             by_factor = natural * np.exp(halves * coordinates.width * units)
-        return np.where(
-            [p.is_logarithmic for p in space.priors], by_factor, natural + halves * slopes
-        )
+        is_logarithmic = [prior.is_logarithmic for prior in space.priors]
+        return np.asarray(np.where(is_logarithmic, by_factor, natural + halves * slopes))
 
     # An open parameter drags others along, but only as far as its own range lets it move.
     variances, directions = np.linalg.eigh(inverse)

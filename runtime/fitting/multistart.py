@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -149,7 +150,7 @@ def multistart(objective: Objective, strategy: Strategy, guesses: Reals, control
     """The first starts are the `guesses`. The groups do not depend on the number of workers."""
     memo, size = control.memo(), 1 if strategy.search else _GROUP
 
-    def more(done: int, total: int, best: float) -> list[Reals]:
+    def more(done: int, total: int, best: float) -> list[Any]:
         groups = [range(first, min(first + size, total)) for first in range(done, total, size)]
         run = functools.partial(_group, objective, strategy, guesses, best)
         if isinstance(control.executor, Threads) and len(groups) < control.executor.workers:

@@ -71,12 +71,14 @@ class Nuclear:
         return np.asarray(shrunk.reshape(x.shape))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Budget:
-    """The constraint that the absolute values sum to at most `total`. Its value is asked for only
-    at proximal points, which meet it."""
+    """The constraint that the distances from `base` sum to at most `total`. Its value is asked for
+    only at proximal points, which meet it."""
 
     total: float
+    base: Reals
+    """The point of the ranges that is nearest to zero."""
 
     @property
     def strength(self) -> float:
@@ -86,9 +88,9 @@ class Budget:
         return np.zeros(len(x))
 
     def proximal(self, x: Reals, step: float) -> Reals:
-        sums = np.cumsum(-np.sort(-np.abs(x)), axis=-1)
+        sums = np.cumsum(-np.sort(-np.abs(x - self.base)), axis=-1)
         levels = (sums - self.total) / np.arange(1, x.shape[-1] + 1)
-        return _shrunk(x, levels.max(-1, keepdims=True, initial=0.0))
+        return self.base + _shrunk(x - self.base, levels.max(-1, keepdims=True, initial=0.0))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ bound, and its proximal point, which has exact zeros, gives an upper one. The tw
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -58,14 +59,14 @@ def sharpened(
         values = smooth.values(coordinates.of(natural), unhurried)
         return natural, values + sum(kink.value(natural[:, p.members]) for p, kink in kinks)
 
-    points, bounds, has_converged, evaluations = (np.array(column) for column in ends)
+    points, bounds, has_converged, evaluations = copy.deepcopy(ends)
     values = np.full(len(points), np.inf)
     live = np.flatnonzero(np.isfinite(bounds))
     for stage in range(_STAGES):
         natural = coordinates.natural(points[live])
         nearest, values[live] = snapped(natural, stage)
         points[live] = coordinates.of(nearest)
-        is_done = (values[live] - bounds[live] < _GAP) & (stage > 3)
+        is_done = (np.abs(values[live] - bounds[live]) < _GAP) & (stage > 3)
         has_converged[live] = is_done
         goes_on = ~is_done & (bounds[live] < values.min() + _FIRST_GAP)
         goes_on &= np.cumsum(goes_on) <= _MOST_SHARPENED

@@ -113,3 +113,10 @@ def test_the_lasso_with_correlated_parameters_matches_a_split_variable_solver(st
 def test_a_bad_penalty_is_named(model, penalty, message):
     with pytest.raises(rxnc.RxnError, match=message):
         model.run(f"fit with penalty = {penalty}", data=once(Y))
+
+
+def test_a_budget_holds_where_the_ranges_keep_parameters_from_zero():
+    result = direct("loguniform(0.5, 10)").fit(
+        data=once([4, 0.3, 0.2, 0.1]), penalty="constrained_lasso(3)", seed=1
+    )
+    assert estimates(result) == pytest.approx([1.5, 0.5, 0.5, 0.5], abs=1e-5)
