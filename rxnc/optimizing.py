@@ -95,7 +95,7 @@ class Optimum(Result):
         if self.failed_points:
             lines.append(f"the model failed at {self.failed_points:,} points, such as")
         for failure in self.failures:
-            where = optimum.describe(*zip(*failure["parameters"].items(), strict=True))
+            where = optimum.describe(failure["parameters"], failure["parameters"].values())
             lines.append(f"  {where}: {failure['reason']}")
         return lines
 

@@ -71,7 +71,8 @@ def _from_differences(trials: Trials, point: Reals) -> Slopes:
 def _unit(vectors: Reals) -> Reals:
     with np.errstate(all="ignore"):
         vectors = vectors / np.abs(vectors).max(-1, keepdims=True)
-        return np.nan_to_num(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True))
+        vectors = np.nan_to_num(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True))
+    return vectors
 
 
 def _directions(slopes: Slopes, point: Reals, shortfalls: Reals) -> Reals:

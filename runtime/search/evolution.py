@@ -61,7 +61,7 @@ def _descend(method: str, trials: Trials, start: Start, rng: np.random.Generator
         if trials.has_spent() or is_idle or width < (_NARROW_RANDOM if is_random else _NARROW):
             raise _DoneError
         # Falling from round to round, so that the method's own tolerances never end the search.
-        return trials.goal.ranks(standings) - float(trials.spent)
+        return np.asarray(trials.goal.ranks(standings) - trials.spent, np.float64)
 
     with contextlib.suppress(_DoneError):
         unwatched = Control(trials.surface.control.seed)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -194,7 +195,7 @@ def fresh(surface: Surface, point: Reals, runs: int, stream: int = 0) -> Summary
     return summary
 
 
-def describe(names: tuple[str, ...], point: Reals) -> str:
+def describe(names: Iterable[str], point: Iterable[float]) -> str:
     return ", ".join(f"{name} = {x:.6g}" for name, x in zip(names, point, strict=True))
 
 
