@@ -18,7 +18,7 @@ from pypesto.optimize import FidesOptimizer, minimize
 from pypesto.petab import PetabImporter
 
 
-def main(path, folder, seconds):
+def import_problem(path, folder):
     logging.disable(logging.CRITICAL)
     np.random.seed(1)
     importer = PetabImporter(
@@ -27,7 +27,11 @@ def main(path, folder, seconds):
         model_name=Path(path).stem,
         validate_petab=False,
     )
-    problem = importer.create_problem(verbose=False)
+    return importer, importer.create_problem(verbose=False)
+
+
+def main(path, folder, seconds):
+    _, problem = import_problem(path, folder)
     values, began = [], time.process_time()
     while time.process_time() - began < float(seconds):
         found = minimize(problem, FidesOptimizer(verbose=0), n_starts=1, progress_bar=False)
