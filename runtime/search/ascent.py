@@ -71,8 +71,8 @@ def _from_differences(trials: Trials, point: Reals) -> Slopes:
 def _unit(vectors: Reals) -> Reals:
     with np.errstate(all="ignore"):
         vectors = vectors / np.abs(vectors).max(-1, keepdims=True)
-        vectors = np.nan_to_num(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True))
-    return vectors
+        lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
+        return np.asarray(np.nan_to_num(vectors / lengths))
 
 
 def _directions(slopes: Slopes, point: Reals, shortfalls: Reals) -> Reals:
