@@ -119,7 +119,7 @@ def _passage(level, drift, time):
 
 
 def _holds_for(chain, hi, length, condition):
-    """F[0, hi] G[0, length]: the flow into stays that last, which at these odds never come twice."""
+    """F[0, hi] G[0, length]: the flow into stays that last. At these odds none comes twice."""
     inside = chain.where(condition)
     lasts = [
         chain.advance(length, ~inside, start)[inside].sum() for start in np.eye(len(inside))[inside]

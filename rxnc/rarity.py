@@ -43,7 +43,7 @@ def estimate(plan: Plan[Any], verdicts: Verdicts, method: str | None) -> Row:
     most = chosen.max_runs or MAX_RUNS
     if not method and not _is_rare(verdicts, most):
         return row_of(estimators.relative(verdicts, error, alpha, most))
-    routes = _routes(plan, verdicts, plan.experiment.target, method, most)
+    routes = _routes(plan, verdicts, _formula(plan), method, most)
     try:
         result = routes.refine(error, alpha)
     except DeclinedError as refusal:
@@ -75,7 +75,7 @@ def check(
 ) -> Row:
     """For an extreme threshold. The estimate is refined until its interval leaves the threshold
     out, at looks that share the risk."""
-    is_mirrored, formula = question.threshold > 0.5, plan.experiment.target
+    is_mirrored, formula = question.threshold > 0.5, _formula(plan)
     threshold = 1 - question.threshold if is_mirrored else question.threshold
     alpha = min(question.wrong_above, question.wrong_below) / len(_LOOKS)
     most, floor = plan.options.max_runs or MAX_RUNS, threshold * _FAR_BELOW
@@ -126,6 +126,12 @@ def row_of(found: Estimate) -> Row:
         "guarantee": found.guarantee,
     }
     return Row(findings | counted(found.tally), found.stopped, found.note)
+
+
+def _formula(plan: Plan[Any]) -> Expr:
+    formula: Expr | None = plan.experiment.target
+    assert formula is not None
+    return formula
 
 
 def _is_rare(verdicts: Verdicts, most: int) -> bool:

@@ -133,7 +133,8 @@ def target(formula: Expr) -> Target | None:
     if node.op not in TEMPORAL or not paths.is_flat(node):
         return None
     margin = paths.margin(node.args[-1])
-    return Target(*node.args[:2], margin if is_wanted else -margin, is_lasting(node, is_wanted))
+    lo, hi = node.args[:2]
+    return Target(lo, hi, margin if is_wanted else -margin, is_lasting(node, is_wanted))
 
 
 def signs(target: Target, components: int) -> list[Expr]:

@@ -19,7 +19,7 @@ FORMS = 6
 _RUNS, _EVEN_TIMES = 4096, 33
 _LEADS = 0.75 ** np.arange(4, 24)
 """Further times before each end of the window, as shares of it."""
-_RIDGE = 1e-3
+_RIDGE, _LEAST_SPREAD = 1e-3, 1e-4
 _NO_FORM = 1e6
 
 
@@ -34,7 +34,9 @@ def forecast(
     if len(times) < 2 or not np.isfinite(samples).all():
         return np.empty(0)
     means = samples.mean(axis=0)
-    samples = (samples - means).transpose(1, 2, 0).copy()
+    # What differs between runs only by a solver's error would get a wild slope.
+    varies = samples.std(axis=0) > _LEAST_SPREAD * np.abs(means)
+    samples = ((samples - means) * varies).transpose(1, 2, 0).copy()
     rows = []
     for now in range(len(times) - 1):
         ahead = np.flatnonzero((times > times[now]) & (times >= lo))

@@ -28,9 +28,7 @@ class Importance:
 
     def __init__(self, steered: Steered, floor: float) -> None:
         self._steered, self._ledger = steered, steered.ledger
-        proposal, (slack, respite) = self._ledger.step(
-            lambda: [list(part) for part in Learner(steered).learn(floor)]
-        )
+        proposal, (slack, respite) = self._ledger.step(partial(Learner(steered).learn, floor))
         self._proposal, self._easing = Proposal(*proposal), (slack, respite)
         # Sums are of weights over the exponential of `_scale`, so that their squares fit.
         self._runs, self._scale, self._sum, self._squares = 0, math.nan, 0.0, 0.0

@@ -100,7 +100,7 @@ class Steered:
     def tally(self, series: Series, easing: Easing, numbers: Numbers, weights: Reals) -> Sums:
         task, scores = self._first_runs(series, easing, numbers[-1] + 1)
         assert task.trace is not None
-        trace = np.append(task.trace, numbers)[np.newaxis]
+        trace = np.append(task.trace, numbers.astype(np.float64))[np.newaxis]
         task = replace(task, trace=trace, times=np.zeros(BINS**2))
         sums = np.zeros((BINS**2, 2 * self.controls))
         block = max(_TALLY_WORDS // (sums.size + 1), 32)

@@ -109,7 +109,8 @@ class Splitting:
     def _try_scores(self) -> Reals:
         # Every score gives the same mean, so the higher logarithms come from the less skewed.
         trials = [self._repeat(score, _PILOT_REPETITIONS) for score in self._scores]
-        best = int(np.argmax([np.log(estimates + 1e-300).mean() for estimates in trials]))
+        least = 0.01 * np.mean(trials) or 1.0
+        best = int(np.argmax([np.log(estimates + least).mean() for estimates in trials]))
         self._score = self._scores[best]
         return trials[best]
 
@@ -132,7 +133,7 @@ class Splitting:
             self._grow(8, "stalled on the way to the event, which may be impossible")
             self.pilot = self._try_scores()
         # The variance of the logarithms falls in proportion to the paths, even while it is large.
-        variance = np.var(np.log(self.pilot[self.pilot > 0]), ddof=1)
+        variance = float(np.var(np.log(self.pilot[self.pilot > 0]), ddof=1))
         variance = max(variance, -math.log(self.pilot.max()) / self._paths)
         wanted = min(_MOST_VARIANCE / 2, _REPETITIONS * spread**2)
         self._paths = int(np.clip(self._paths * variance / wanted, self._paths, _MOST_PATHS / 8))

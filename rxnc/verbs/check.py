@@ -164,6 +164,7 @@ def queries(plan: Plan[Options]) -> list[Query]:
 
 def run(plan: Plan[Options], control: Control) -> Answer:
     chosen, thresholds = plan.options, _thresholds(plan)
+    threshold = thresholds.tolist() if plan.rows.axes else float(thresholds[0])
 
     def describe(values: Reals, finished: NDArray[np.bool_]) -> Findings:
         holds = _COMPARE[_bound(plan).op](values[:, 0], thresholds)
@@ -171,11 +172,14 @@ def run(plan: Plan[Options], control: Control) -> Answer:
         return {"verdict": verdicts} | questions.known_exactly(values[:, 0], finished, (0, 1))
 
     if not questions.is_random(plan):
-        return questions.answer_deterministic(plan, control, chosen.method, describe)
+        answer = questions.answer_deterministic(plan, control, chosen.method, describe)
+        answer.terms["threshold"] = threshold
+        return answer
     alpha, beta = chosen.risks
     method, indifference = METHODS[chosen.method], _indifference(plan)
     prior = questions.describe_prior(questions.prior_of(plan))
     terms = {
+        "threshold": threshold,
         "confidence": 1 - max(alpha, beta),
         "conditions": method.conditions.format(
             alpha=alpha, beta=beta, indifference=indifference, factor=chosen.factor, prior=prior

@@ -81,8 +81,11 @@ class TauLeaping(Engine):
             if part is not None:
                 part.start(lanes)
         self._turn.set(0, lanes)
-        self._hazard_left.set(self.run.generator.exponential(1.0, lanes), lanes)
+        self.redraw(lanes)
         self.restart(lanes)
+
+    def redraw(self, lanes: Value) -> None:
+        self._hazard_left.set(self.run.generator.exponential(1.0, lanes), lanes)
 
     def restart(self, lanes: Value) -> None:
         self._is_landing.set(self._is_landing.value & ~lanes)

@@ -60,8 +60,8 @@ class _Forecast:
         terms, forms = [point.time, *map(point, self._signs)], []
         for first in range(1, self._width, 1 + len(terms)):
             form = row[first]
-            for i, term in enumerate(terms, first + 1):
-                form = fma(row[i], term, form)
+            for place, term in enumerate(terms, first + 1):
+                form = fma(row[place], term, form)
             forms.append(-form if self._is_lasting else form)
         best = reduce(maximum, forms)
         return -best if self._is_lasting else best
@@ -103,8 +103,9 @@ class Branching:
 
     def start(self, lanes: Value) -> None:
         run, code = self._run, self._run.code
-        for part in filter(None, (self._progress, self._forecast)):
-            part.start(lanes)
+        self._progress.start(lanes)
+        if self._forecast:
+            self._forecast.start(lanes)
         self._highest.set(-math.inf, lanes)
         with code.each_lane(lanes) as lane:
             clone = code.variable(run.argument("first_run") + run.index.lane(lane)[0], False)

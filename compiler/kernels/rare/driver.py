@@ -87,7 +87,7 @@ class _Splitting(_Leading):
     def __init__(self, run: BranchedRun, choice: Choice) -> None:
         super().__init__(run, choice)
         self._branching = Branching(run)
-        if run.system.engine == "ssa" and self._branching.counts_time:
+        if run.system.engine in ("ssa", "hybrid") and self._branching.counts_time:
             self.engine = Halting(self.engine)
 
     def _start(self, lanes: Value) -> None:

@@ -39,7 +39,8 @@ class SteeredRun(Run):
 
 class _Grid:
     def __init__(self, run: Run, edges: Array) -> None:
-        self._run, self._edges, self._bins = run, edges, run.request.choice("bins")
+        self._run, self._edges = run, edges
+        self._bins: int = run.request.choice("bins")
         self._row, self.until = run.variable(INT), run.variable()
 
     def start(self, lanes: Value) -> None:
@@ -60,8 +61,8 @@ class _Grid:
 class Steering:
     def __init__(self, run: SteeredRun, controls: int) -> None:
         run.steering, self._run, self.controls = self, run, controls
-        trace, bins = run.argument_array("trace"), run.request.choice("bins")
-        self._cells = bins**2
+        trace, bins = run.argument_array("trace"), int(run.request.choice("bins"))
+        self._cells = bins * bins
         self._grids = _Grid(run, trace), _Grid(run, trace + 2 * bins)
         self._table = trace + 4 * bins
         self.replays = self._table + 2 * controls * self._cells
