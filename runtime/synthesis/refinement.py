@@ -20,6 +20,8 @@ _PORTION_RUNS, _PORTION_BOXES = 2**18, 2048
 _FAILED_SHARE, _STUCK_VOLUME = 1 / 16, 1 / 32
 # To learn whether any point is feasible, work goes on for this many times what the goal took.
 _PERSISTENCE = 4
+# Rounds that add little to the runs go on beyond the goal, to close holes that chance has left.
+_SPARE_ROUNDS, _CHEAP_SHARE = 2, 0.2
 
 
 class _Cells(NamedTuple):
@@ -57,16 +59,20 @@ class Refinement:
     def refine(self) -> Partition:
         """Each round doubles the runs for each unit of undecided volume."""
         cells = self._new(geometry.uniform([self._judge.first_cells] * self._dimensions))
+        spare_rounds = _SPARE_ROUNDS
         for _ in range(MAX_ROUNDS):
             waiting, volume = [], float(volumes(cells.boxes).sum())
+            is_cheap = cells.runs.sum() < _CHEAP_SHARE * self._surface.runs
             for portion in _portions(cells):
-                found = None if self._is_done(volume) else self._examine(portion)
+                rests = self._must_stop() or (self._is_done(volume) and not is_cheap)
+                found = None if rests else self._examine(portion)
                 waiting.append(self._advanced(portion, found) if found else portion)
                 volume += volumes(waiting[-1].boxes).sum() - volumes(portion.boxes).sum()
             cells = _joined(waiting)
             if len(cells.boxes) > MAX_BOXES:
                 self._partition.shortfall = f"it would take more than {MAX_BOXES:,} boxes"
-            if not len(cells.boxes) or self._is_done(volume):
+            spare_rounds -= self._is_done(volume)
+            if not len(cells.boxes) or spare_rounds < 0 or self._must_stop():
                 break
         self._partition.add(cells.boxes, UNDECIDED)
         return self._partition
@@ -163,8 +169,6 @@ class Refinement:
 
     def _is_done(self, open_volume: float) -> bool:
         shares, goal = self._partition.shares, self._goal.undecided
-        if self._must_stop():
-            return True
         # More runs cannot decide the boxes where runs do not finish.
         if open_volume > (goal - shares[UNDECIDED] if shares[UNDECIDED] < goal else goal):
             return False
