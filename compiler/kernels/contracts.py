@@ -89,6 +89,9 @@ class Engine(ABC):
     def restart(self, lanes: Value) -> None:  # noqa: B027
         """An event has changed the state: whatever was derived from it is stale."""
 
+    def redraw(self, lanes: Value) -> None:  # noqa: B027
+        """A path branches here. A wait that was drawn ahead has no memory, so draw it afresh."""
+
     @abstractmethod
     def propose(self, lanes: Value, limit: Value) -> Segment:
         """The path from `run.time` to no later than `limit`, which it must reach exactly in the

@@ -63,6 +63,13 @@ def test_a_clone_draws_its_events_afresh_and_keeps_its_random_parameters():
     assert_near(result, 0.5 / 9**5, 0.3)
 
 
+def test_a_clone_of_a_hybrid_path_draws_its_own_wait():
+    model = CASES["birth"].model + "\nvar y = 0\ny' = 1"
+    result = estimate(model, "F[0, 1] (X >= 70)", relative_error=0.5, max_runs=400_000)
+    assert result.method == "splitting"
+    assert_near(result, stats.poisson.sf(69, 40), 0.5)
+
+
 def test_a_random_parameter_of_an_ode():
     result = estimate("random k ~ normal(1, 2)\nvar x = 0\nx' = k", "F[0, 1] (x >= 13)")
     assert_near(result, stats.norm.sf(6))

@@ -66,6 +66,10 @@ class HybridMethod(DirectMethod):
     def restart(self, lanes: Value) -> None:
         self._flow.restart(lanes)
 
+    def redraw(self, lanes: Value) -> None:
+        self._wind_up(lanes)
+        self.restart(lanes)
+
     def _wind_up(self, lanes: Value) -> None:
         wait = self.run.generator.exponential(where=lanes)
         self.state.set(self._countdown, wait + _EXPIRY, lanes)

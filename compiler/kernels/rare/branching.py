@@ -139,5 +139,6 @@ class Branching:
             key = random.address(run.first_key[0], self._next_clone(branching))
             run.key.set(0, key, branching)
             run.generator.seed(key, branching)
+            run.engine.redraw(branching)
             self._left.set(0, self._left[0] - 1, branching)
             self._aim(branching)
