@@ -17,10 +17,18 @@ from rxnc.compiler.ir.experiment import Dataset, Experiment, Setting
 from rxnc.compiler.ir.expr import Expr, constant, symbol
 from rxnc.compiler.ir.inlining import names_in
 from rxnc.compiler.ir.problem import Problem
-from rxnc.likelihoods import likelihood_of
-from rxnc.measurements import Sheet, copy_name, read_sheets
+from rxnc.estimators.choice import (
+    APPROXIMATION,
+    FILTER,
+    ODE,
+    engine_for,
+    likelihood_for,
+    method_for,
+)
+from rxnc.measurements import Sheet, copy_name, exact_observations, read_sheets
 from rxnc.planning import Plan
 from rxnc.runtime.control import Control
+from rxnc.runtime.kernel import Reals
 from rxnc.runtime.likelihood import Likelihood
 from rxnc.runtime.space import Space
 from rxnc.searching import space_of
@@ -38,10 +46,14 @@ class Calibration:
     notes: list[str]
     objective_priors: Mapping[str, bool]
     """See `Petab.objective_priors`."""
+    method: str
+    """See `Data.method`."""
+    engine: str
+    is_approximate: bool
 
 
 def calibration(plan: Plan[Any], control: Control, only_steers: bool = False) -> Calibration:
-    """For the ODE. See `likelihood_of` for `only_steers`."""
+    """See `likelihood_of` for `only_steers`."""
     space = space_of(plan)
     data = gather(plan, control, space.names)
     free = data.with_copies(space.names)
@@ -52,9 +64,20 @@ def calibration(plan: Plan[Any], control: Control, only_steers: bool = False) ->
         np.array([data.values(plan, name)[0] for name in free]),
     )
     counted = {name: x for name, x in data.objective_priors.items() if name in free}
+    likelihood = data.likelihood(plan, space.names, only_steers, difference_floors(space))
+    for part in getattr(likelihood, "parts", [likelihood]):
+        if hasattr(part, "require_small"):
+            part.require_small(np.clip(space.nominal, *space.box), control)
+    engine, is_approximate = engine_for(plan, data.methods), FILTER in data.methods.values()
     return Calibration(
-        data.likelihood(plan, space.names, only_steers), space, data.problem, data.notes, counted
+        likelihood, space, data.problem, data.notes, counted, data.method, engine, is_approximate
     )
+
+
+def difference_floors(space: Space) -> Reals:
+    """A parameter that may be 0, or nearly, still needs a step that shows."""
+    sizes = np.minimum(space.box[1] - space.box[0], np.maximum(np.abs(space.nominal), 1))
+    return np.where(space.is_logarithmic, 0.0, sizes / 100)
 
 
 @dataclass(frozen=True)
@@ -66,6 +89,13 @@ class Data:
     """Of each parameter that is `per` a column."""
     notes: list[str]
     objective_priors: Mapping[str, bool]
+    methods: Mapping[str, str]
+    """Each data set's kind of likelihood."""
+
+    @property
+    def method(self) -> str:
+        """`likelihood` for the ODE's, `projection`, `filter`, or several joined by ` + `."""
+        return " + ".join(dict.fromkeys(self.methods.values()))
 
     def with_copies(self, names: Sequence[str]) -> dict[str, str]:
         """The names, or else their copies, each with the name that it came from."""
@@ -76,16 +106,18 @@ class Data:
         return plan.inputs.column(self.problem.parameters.get(name, symbol(name)), None)
 
     def likelihood(
-        self, plan: Plan[Any], names: Sequence[str], only_steers: bool = False
+        self,
+        plan: Plan[Any],
+        names: Sequence[str],
+        only_steers: bool = False,
+        floors: Reals | float = 0.0,
     ) -> Likelihood:
-        return likelihood_of(
-            plan.variants, self.problem, names, plan.options, only_steers=only_steers
-        )
+        return likelihood_for(plan, self.problem, self.methods, names, floors, only_steers)
 
 
 def gather(plan: Plan[Any], control: Control, free: Collection[str]) -> Data:
     chosen = sources(plan)
-    _require_ode(plan, chosen)
+    methods = {name: method_for(plan, dataset) for name, (dataset, _) in chosen.items()}
     petabs = [
         read_petab(source)
         for _, source in chosen.values()
@@ -111,7 +143,8 @@ def gather(plan: Plan[Any], control: Control, free: Collection[str]) -> Data:
         for copy in copies[name]
     }
     problem = replace(_joined(problems), parameters=values, given=_given(plan, free))
-    return Data(problem, copies, notes, counted)
+    notes += [APPROXIMATION] * (FILTER in methods.values())
+    return Data(problem, copies, notes, counted, methods)
 
 
 def sources(plan: Plan[Any]) -> dict[str, tuple[Dataset, Any]]:
@@ -128,9 +161,11 @@ def sources(plan: Plan[Any]) -> dict[str, tuple[Dataset, Any]]:
         raise error("`data` is one table for several data sets", hint="pass {name: table, ...}")
     else:
         tables = {named[0] if named else "data": table}
-    found = {}
+    found, kinds = {}, {dataset.per for dataset in declared.values()}
+    # A table from Python is of single cells if all the model's own data are.
+    usual = Dataset(Path(), per=kinds.pop() if len(kinds) == 1 else None)
     for name, source in tables.items():
-        dataset = declared.get(name) or Dataset(Path())
+        dataset = declared.get(name) or usual
         if dataset.steady is None:
             dataset = replace(dataset, steady=plan.experiment.steady)
         found[name] = dataset, Path(source) if isinstance(source, str | os.PathLike) else source
@@ -144,24 +179,15 @@ def load_sheets(plan: Plan[Any], control: Control) -> list[Sheet]:
         if isinstance(source, Experiment):
             sheets.append(simulate_sheet(plan.variants, name, dataset, control))
         elif not (isinstance(source, Path) and is_petab(source)):
-            sheets.append(Sheet(name, dataset, read_table(source), plan.model.observations))
+            observations = plan.model.observations
+            if not observations and method_for(plan, dataset) != ODE:
+                observations = exact_observations(plan.model)
+            sheets.append(Sheet(name, dataset, read_table(source), observations))
     return sheets
 
 
 def _is_table(value: object) -> bool:
     return isinstance(value, str | os.PathLike | Mapping) or hasattr(value, "columns")
-
-
-def _require_ode(plan: Plan[Any], chosen: Mapping[str, tuple[Dataset, Any]]) -> None:
-    if plan.options.engine == "ode":
-        return
-    hint = "add `with engine = ode` to compare the data with the deterministic model"
-    for name, (dataset, _) in chosen.items():
-        if dataset.per:
-            message = f"`{plan.experiment.verb}` has no likelihood for the single cells of `{name}`"
-            raise error(message, hint=hint)
-    if plan.options.engine or plan.engine == "sde":
-        raise error(f"`{plan.experiment.verb}` has no likelihood under `{plan.engine}`", hint=hint)
 
 
 def _given(plan: Plan[Any], free: Collection[str]) -> tuple[Setting, ...]:

@@ -12,7 +12,7 @@ import numpy as np
 from rxnc.compiler.diagnostics import did_you_mean, error
 from rxnc.compiler.ir.distributions import Distribution
 from rxnc.compiler.ir.experiment import Dataset, Setting
-from rxnc.compiler.ir.expr import Expr, constant, find, make, substitute, symbol
+from rxnc.compiler.ir.expr import ZERO, Expr, constant, find, make, substitute, symbol
 from rxnc.compiler.ir.inlining import Inliner, formulas, names_in
 from rxnc.compiler.ir.model import Model, Observation
 from rxnc.compiler.ir.problem import (
@@ -29,6 +29,15 @@ from rxnc.correlations import Measured, Rows, correlations, sharing_options
 from rxnc.runtime.kernel import Reals
 from rxnc.tables import Table
 
+CELL = "(cell)"
+"""The column of a series that numbers its cells, if the data are `per` something."""
+
+
+def exact_observations(model: Model) -> dict[str, Observation]:
+    """What single cells and random paths show of a model that has no `observe` lines."""
+    names = model.default_record or tuple(model.states)
+    return {name: Observation(Distribution("normal", (symbol(name), ZERO))) for name in names}
+
 
 class Sheet(NamedTuple):
     """A data set with its table."""
@@ -37,6 +46,8 @@ class Sheet(NamedTuple):
     dataset: Dataset
     table: Table
     observations: Mapping[str, Observation]
+    paths: str | None = None
+    """The column that tells apart the random paths of synthetic data."""
 
 
 def copy_name(name: str, label: str) -> str:
@@ -116,12 +127,16 @@ class _Reader:
             )
             for name, values in measured.items()
         }
+        if per := dataset.per or sheet.paths:
+            numbered = _cells(table, per, rows)
+            for _, columns in parts.values():
+                columns[CELL] = numbered
         for key, members in groups.items():
             chosen = dict(zip([*numbers, *copies], key, strict=True))
             self.conditions.append(self._condition(sheet, chosen, list(numbers), copied))
             self._add_series(sheet, np.array(members), times, measured, parts)
 
-        used = {"time", dataset.per, *measured, *numbers, *self._per.values()}
+        used = {"time", per, *measured, *numbers, *self._per.values()}
         used |= {name for _, columns in parts.values() for name in columns}
         if unused := [name for name in table.names if name and name not in used]:
             listed = ", ".join(f"`{name}`" for name in unused[:10]) + ", ..." * (len(unused) > 10)
@@ -246,6 +261,14 @@ class _Reader:
 def _check(table: Table, rows: Rows, is_bad: np.typing.NDArray[np.bool_], complaint: str) -> None:
     if is_bad[rows].any():
         raise table.fault(int(rows[is_bad[rows].argmax()]), complaint)
+
+
+def _cells(table: Table, per: str, rows: Rows) -> Reals:
+    if per == "row":
+        return np.arange(float(len(table.numbers("time"))))
+    labels = np.array([unicodedata.normalize("NFC", label) for label in table.words(per)])
+    _check(table, rows, labels == "", f"`{per}` is missing")
+    return np.unique(labels, return_inverse=True)[1].astype(float)
 
 
 def _filled(table: Table, name: str, rows: Rows) -> Reals:

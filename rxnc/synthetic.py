@@ -19,7 +19,7 @@ from rxnc.compiler.ir.priors import SCIPY_LAWS
 from rxnc.compiler.ir.problem import Covariance
 from rxnc.correlations import Measured, correlations, sharing_options
 from rxnc.execution import Located
-from rxnc.measurements import Sheet
+from rxnc.measurements import Sheet, exact_observations
 from rxnc.options import POSITIVE
 from rxnc.planning import Plan
 from rxnc.runtime import simulation
@@ -44,6 +44,8 @@ def simulate_sheet(variants: Variants, name: str, dataset: Dataset, control: Con
         if snr and not observations:
             names = variants.model.default_record or tuple(variants.model.states)
             observations = {name: _with_known_sd(name) for name in names}
+        if not observations and (dataset.per or variants.default_engine == "sde"):
+            observations = exact_observations(variants.model)
         if not observations:
             raise error("nothing is observed", hint="add `observe` lines, or `with snr = 100`")
         operands = [x for o in observations.values() for x in o.distribution.operands]
@@ -52,7 +54,9 @@ def simulate_sheet(variants: Variants, name: str, dataset: Dataset, control: Con
             variants, replace(experiment, options=options), options={"record": parts}
         )
         seed = zlib.crc32(name.encode()) if plan.options.seed is None else plan.options.seed
-        columns, values = _simulate(plan, replace(control, seed=seed, checkpoints=None))
+        columns, values = _simulate(
+            plan, replace(control, seed=seed, checkpoints=None), dataset.per
+        )
         random = np.random.default_rng([seed, zlib.crc32(name.encode())])
         if snr:
             columns |= _white_noise(observations, values, _ratio(plan, snr), random)
@@ -71,7 +75,8 @@ def simulate_sheet(variants: Variants, name: str, dataset: Dataset, control: Con
     )
     steady = dataset.steady if experiment.steady is None else experiment.steady
     dataset = replace(dataset, given=given + dataset.given, steady=steady)
-    return Sheet(name, dataset, table, observations)
+    paths = "cell" if "cell" in columns and plan.engine != "ode" else None
+    return Sheet(name, dataset, table, observations, paths)
 
 
 def without_truth(
@@ -118,24 +123,29 @@ def _without_columns(roots: Sequence[Expr]) -> list[Expr]:
     return [node for node in nodes if "column" not in node.varies]
 
 
-def _simulate(plan: Plan[Any], control: Control) -> tuple[dict[str, Reals], dict[Expr, Reals]]:
-    """A row for each time of each run: the columns that say which, and what was recorded."""
+def _simulate(
+    plan: Plan[Any], control: Control, per: str | None
+) -> tuple[dict[str, Reals], dict[Expr, Reals]]:
+    """A row for each time of each run: the columns that say which, and what was recorded. If the
+    data are `per row`, each row comes from a run of its own."""
     (query,), runs, until = plan.queries, plan.options.runs, plan.experiment.until
     assert until is not None
     times = np.linspace(plan.number(until), plan.options.first, plan.options.points)[::-1].copy()
-    count = plan.rows.count * runs
-    if count * len(times) * len(query.recorded) > MAX_SAMPLES:
+    count, copies = plan.rows.count * runs, len(times) if per == "row" else 1
+    if count * copies * len(times) * len(query.recorded) > MAX_SAMPLES:
         raise error("these are too many samples to hold", hint="lower `points` or `runs`")
-    rows = plan.inputs.table.repeat(runs, axis=0)
+    rows = plan.inputs.table.repeat(runs * copies, axis=0)
     paths = plan.runs(query, control, rows=rows, times=times, keeps_failures=True, runs_per_row=1)
-    samples, _, unfinished, failures = simulation.single_paths(paths, count)
+    samples, _, unfinished, failures = simulation.single_paths(paths, count * copies)
     if failures or unfinished:
         raise next(iter(failures.values()), ExperimentError("the simulation did not finish"))
+    if copies > 1:
+        samples = np.einsum("cttr->ctr", samples.reshape(count, copies, copies, -1))
     columns = {"time": np.tile(times, count)}
     for name, column in (plan.rows.columns() if plan.rows.axes else {}).items():
         columns[f"given {name}"] = column.repeat(runs * len(times))
-    if runs > 1:
-        columns["cell"] = np.arange(float(count)).repeat(len(times))
+    if per != "row" and (per or runs > 1):
+        columns[per or "cell"] = np.arange(float(count)).repeat(len(times))
     values = {x: samples[..., i].ravel() for i, x in enumerate(query.recorded)}
     values |= {make("column", value=key.removeprefix("given ")): x for key, x in columns.items()}
     return columns, values

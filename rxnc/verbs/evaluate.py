@@ -10,6 +10,7 @@ import numpy as np
 from rxnc import options
 from rxnc.compiler.extras import require
 from rxnc.datasets import followers, gather, sources
+from rxnc.estimators.choice import FILTER, engine_for
 from rxnc.layout import table
 from rxnc.options import Kind, option
 from rxnc.planning import Plan
@@ -103,8 +104,9 @@ def run(plan: Plan[Options], control: Control) -> Evaluated:
 
     slopes = found.gradient
     return Evaluated(
-        method="likelihood",
-        engine="ode",
+        method=data.method,
+        engine=engine_for(plan, data.methods),
+        approximate=FILTER in data.methods.values(),
         notes=data.notes,
         nllh=shown(found.nllh),
         chi2=shown(found.chi2),

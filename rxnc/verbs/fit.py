@@ -12,7 +12,8 @@ import numpy as np
 from rxnc import options
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.extras import require
-from rxnc.datasets import calibration, sources
+from rxnc.datasets import Calibration, calibration, sources
+from rxnc.estimators.choice import ODE
 from rxnc.layout import table
 from rxnc.options import FRACTION, Kind, one_of, option, whole
 from rxnc.penalties import PENALTIES, penalties_of
@@ -34,6 +35,8 @@ from rxnc.variants import Query
 
 _ROUGH_RTOL, _ROUGH_STEPS = 1e-4, 2000
 """For exploring. A run that is slow to fail holds up all the lanes beside it."""
+_DEAR_STARTS = 8
+"""For a likelihood of random dynamics, where a point costs as much as hundreds of solves."""
 _NAMES = one_of(*DESCENTS, *SEARCHES, "hybrid")
 
 
@@ -146,8 +149,7 @@ def queries(plan: Plan[Any]) -> list[Query]:
     return []
 
 
-def objective_of(plan: Plan[Any], control: Control) -> tuple[Objective, list[str]]:
-    """With notes on the data."""
+def objective_of(plan: Plan[Any], control: Control) -> tuple[Objective, Calibration]:
     found = calibration(plan, control)
     space, counted = found.space, found.objective_priors
     priors = tuple(
@@ -156,7 +158,14 @@ def objective_of(plan: Plan[Any], control: Control) -> tuple[Objective, list[str
         if name in counted
     )
     rough = _rough(found.likelihood, plan.options)
-    return Objective(found.likelihood, Coordinates(space), priors, rough), found.notes
+    return Objective(found.likelihood, Coordinates(space), priors, rough), found
+
+
+def strategy_for(asked: SearchOptions, found: Calibration) -> Strategy:
+    strategy = asked.strategy
+    if found.method == ODE or strategy.search or strategy.starts:
+        return strategy
+    return replace(strategy, starts=_DEAR_STARTS)
 
 
 def _rough(likelihood: Likelihood, asked: options.Options) -> Likelihood | None:
@@ -169,12 +178,13 @@ def _rough(likelihood: Likelihood, asked: options.Options) -> Likelihood | None:
 
 
 def run(plan: Plan[Options], control: Control) -> Fitted:
-    objective, notes = objective_of(plan, control)
-    strategy, space = plan.options.strategy, objective.coordinates.space
+    objective, found = objective_of(plan, control)
+    strategy, space = strategy_for(plan.options, found), objective.coordinates.space
     penalties = penalties_of(plan, space, plan.options.penalty)
     best = estimate(objective, strategy, space.nominal[None], control, penalties)
     result = described(objective, best, strategy.name, plan.options.confidence, control)
-    result.notes[:0] = notes
+    result.notes[:0] = found.notes
+    result.engine, result.approximate = found.engine, found.is_approximate
     return result
 
 

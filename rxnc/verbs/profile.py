@@ -70,7 +70,8 @@ def queries(plan: Plan[Options]) -> list[Query]:
 
 
 def run(plan: Plan[Options], control: Control) -> Profiled:
-    objective, notes = fit.objective_of(_widened(plan), control)
+    objective, data = fit.objective_of(_widened(plan), control)
+    notes = list(data.notes)
     coordinates, confidence = objective.coordinates, plan.options.confidence
     space, named = coordinates.space, {entry.name for entry in plan.experiment.searched}
     chosen = {
@@ -78,7 +79,7 @@ def run(plan: Plan[Options], control: Control) -> Profiled:
         for i, name in enumerate(space.names)
         if not named or named & {name, name.partition("[")[0]}
     }
-    strategy = replace(plan.options.strategy, margin=threshold(confidence))
+    strategy = replace(fit.strategy_for(plan.options, data), margin=threshold(confidence))
     first = estimate(objective, strategy, space.nominal[None], control)
     ends, sides = profile(objective, first.ends, list(chosen.values()), confidence, control)
     natural, unhurried = coordinates.natural(ends.points[0]), Control(control.seed)
@@ -117,6 +118,8 @@ def run(plan: Plan[Options], control: Control) -> Profiled:
         if np.isinf(pair).any()
     }
     return Profiled(
+        engine=data.engine,
+        approximate=data.is_approximate,
         method="profile likelihood",
         stopped=control.stop_reason,
         notes=notes,

@@ -221,8 +221,8 @@ def test_the_truth_behind_synthetic_data_is_not_a_condition():
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        ('data cells = "d.csv" per row', "single cells of `cells`"),
-        ('var x = 0\nx\' = noise(w)\ndata d = "d.csv"', "noise"),
+        ('at 0.5: A = 3\ndata cells = "d.csv" per row', "events"),
+        ('var x = 0\nx\' = noise(w)\nat 0.5: x = 1\ndata d = "d.csv"', "events"),
         ('random r ~ normal(1, 1)\n-> A @ r\ndata d = "d.csv"', "random"),
     ],
 )

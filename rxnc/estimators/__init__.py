@@ -1,0 +1,1 @@
+"""Likelihoods of random dynamics, and estimators that do more than solve the ODE."""

@@ -1,0 +1,117 @@
+"""The mean and covariance of random dynamics, linearised about the mean, as an ODE's kernel."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rxnc.compiler.ir.calculus import gradients
+from rxnc.compiler.ir.expr import ONE, TIME, ZERO, Expr, make, state, substitute, total
+from rxnc.compiler.ir.system import Component, System
+from rxnc.compiler.kernels.approximate.equations import Equations
+from rxnc.compiler.kernels.request import Request
+from rxnc.estimators.binding import Binding, input_node, unsupported
+from rxnc.options import Options
+from rxnc.runtime.abi import Status
+from rxnc.runtime.control import Control
+from rxnc.runtime.kernel import Kernel, KernelProvider, Reals, Task
+from rxnc.runtime.runs import Runs, explain
+
+MAX_STATES = 24
+_RTOL, _MAX_STEPS = 1e-8, 10_000
+
+Matrix = list[list[Expr]]
+
+
+def jacobian(exprs: Sequence[Expr], size: int) -> Matrix:
+    rows = gradients(list(exprs), lambda node: node.op == "state")
+    return [[row.get(state(j), ZERO) for j in range(size)] for row in rows]
+
+
+def dot(left: Sequence[Expr], right: Sequence[Expr]) -> Expr:
+    return total(a * b for a, b in zip(left, right, strict=True) if ZERO not in (a, b))
+
+
+class Moments:
+    """For reactions this is the linear noise approximation. A row of the kernel's inputs holds the
+    model's, the start and the length of an interval, and then what the user of the class adds.
+    The kernel's time runs from 0 to 1 over the interval."""
+
+    def __init__(self, binding: Binding, provider: KernelProvider, options: Options) -> None:
+        system, self._provider, self._options = binding.system, provider, options
+        self.size = size = len(system.components)
+        if size > MAX_STATES:
+            raise unsupported(f"{binding.method} takes at most {MAX_STATES} states, not {size}")
+        self.slots = len(next(iter(binding.inputs.values())))
+        self.inputs = self.slots + 2
+        equations = Equations(system)
+        plain = [c._replace(is_count=False, equation=None) for c in system.components]
+        macroscopic = replace(system, components=tuple(plain))
+        drift = [x + equations.drift.get(i, ZERO) for i, x in enumerate(macroscopic.drift())]
+        sources = [(ONE, column) for column in equations.columns.values()]
+        if system.engine != "ode":
+            rates = (make("max", macroscopic.propensity(c), 0) for c in system.channels)
+            sources += [(a, dict(c.changes)) for a, c in zip(rates, system.channels, strict=True)]
+        self.floored = {
+            i for i, c in enumerate(system.components) if c.is_count
+        } | equations.floored
+        self.slopes = jacobian(drift, size)
+        self.pairs = list(itertools.combinations_with_replacement(range(size), 2))
+        places = {pair: state(size + k) for k, pair in enumerate(self.pairs)}
+        self.covariance = [[places[min(i, j), max(i, j)] for j in range(size)] for i in range(size)]
+        self.names = [c.name for c in system.components]
+        self.equations = drift + [
+            dot(self.slopes[i], self.covariance[j])
+            + dot(self.slopes[j], self.covariance[i])
+            + total(a * v[i] * v[j] for a, v in sources if i in v and j in v)
+            for i, j in self.pairs
+        ]
+
+    def take_inputs(self, count: int) -> list[Expr]:
+        self.inputs += count
+        return list(map(input_node, range(self.inputs - count, self.inputs)))
+
+    def finish(self, initial: Sequence[Expr], recorded: Sequence[Expr]) -> None:
+        """`initial` has an entry for each of `equations`, and `recorded` is read at the end."""
+        start, length = input_node(self.slots), input_node(self.slots + 1)
+        clock: Mapping[Expr, Expr] = {TIME: start + length * TIME}
+        names = itertools.chain(self.names, itertools.repeat("a covariance"))
+        components = tuple(
+            Component(name, x, False, substitute(slope, clock) * length, ONE)
+            for x, slope, name in zip(initial, self.equations, names, strict=False)
+        )
+        system = System("ode", components, (), (), rounds_counts=False, keeps_traces=False)
+        recorded = tuple(substitute(x, clock) for x in recorded)
+        self._request = Request(system, self.inputs, (), recorded, choices=self._options.choices)
+
+    @cached_property
+    def _kernel(self) -> Kernel:
+        return Kernel.provided(self._provider, self._request)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: x for key, x in vars(self).items() if key != "_kernel"}
+
+    def solve(self, rows: Reals, control: Control) -> tuple[Reals, dict[int, str]]:
+        """What is recorded for each row, which is NaN if it failed, and why each did."""
+        manifest, options = self._kernel.manifest, self._options
+        chosen = {"rtol": options.rtol or _RTOL, "atol": options.atol}
+        settings = np.array([chosen.get(name) or x for name, x in manifest.settings.items()])
+        task = Task(rows, settings, np.ones(1), 0, options.max_steps or _MAX_STEPS, runs_per_row=1)
+        runs = Runs(self._kernel, task, control, keeps_failures=True)
+        found, failures = np.full((len(rows), manifest.recorded), math.nan), {}
+        for batch in runs.take(len(rows)):
+            found[batch.first : batch.first + batch.size] = batch.samples[:, 0]
+            for i in np.flatnonzero(~batch.finished).tolist():
+                row, why = batch.first + i, control.stop_reason or "it took too many steps"
+                if batch.outcomes[i]["status"] == Status.FAILED:
+                    outcome = batch.outcomes[i].copy()
+                    outcome["time"] = rows[row, self.slots : self.slots + 2] @ [1, outcome["time"]]
+                    why = str(explain(manifest, outcome))
+                found[row], failures[row] = math.nan, why
+        return found, failures | dict.fromkeys(range(runs.taken, len(rows)), str(runs.stopped))
