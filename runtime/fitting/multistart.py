@@ -27,7 +27,7 @@ _LEADERS = 2
 _POINTS = 2000
 """That a global search may try, for each parameter."""
 _LEAST_STARTS, _MOST_STARTS = 256, 2048
-_WORK = 1e7
+_WORK = 6e6
 """Evaluations times parameters times measurements, after which no more starts are chosen."""
 
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rxnc.runtime.abi import InputError
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
 
@@ -77,10 +76,7 @@ class _Ledger:
 def _cmaes(ledger: _Ledger, rng: np.random.Generator) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        try:
-            import cma
-        except ModuleNotFoundError:
-            raise InputError('`cmaes` needs the `search` extra: pip install ".[search]"') from None
+        import cma
     # The library does not support a single dimension, so an idle one is added.
     dimensions = max(ledger.dimensions, 2)
     settings = {
