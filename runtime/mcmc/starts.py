@@ -24,6 +24,7 @@ from rxnc.runtime.priors import Prior
 from rxnc.runtime.space import Space
 
 _GROUP, _FEWEST_GROUPS, _MOST_GROUPS, _ENOUGH_HITS = 8, 2, 32, 3
+_DRAWS_A_START, _FARTHEST = 4, 4.0
 _MAX_ITERATIONS, _TOLERANCE = 100, 0.01
 _ANYWHERE = Prior.of("flat", -np.inf, np.inf)
 NEGLIGIBLE = 9.0
@@ -78,9 +79,22 @@ def _minimised(probe: Probe, z: Reals, best: float) -> Reals:
     return box.natural(ends.points)
 
 
-def _descend(posterior: Posterior, best: float, key: list[int], control: Control) -> dict[str, Any]:
+def _promising(probe: Probe, key: list[int] | None) -> Reals:
+    """The best of each few draws from the prior, or without a key the declared values."""
+    coordinates = probe.posterior.coordinates
+    if key is None:
+        z = coordinates.of(coordinates.space.nominal[np.newaxis]).clip(-_FARTHEST, _FARTHEST)
+        return np.asarray(z[probe.value(z).energy < np.inf])
+    z = finite_draws(probe, np.random.default_rng(key), _GROUP * _DRAWS_A_START)
+    parts = np.array_split(z, min(_GROUP, len(z))) if len(z) else []
+    return np.reshape([part[probe.value(part).energy.argmin()] for part in parts], (-1, z.shape[1]))
+
+
+def _descend(
+    posterior: Posterior, best: float, key: list[int] | None, control: Control
+) -> dict[str, Any]:
     probe = Probe(replace(posterior, constraint=None), control)
-    z = finite_draws(probe, np.random.default_rng(key), _GROUP)
+    z = _promising(probe, key)
     if not len(z):
         return {"z": z, "energy": np.empty(0), "mass": np.empty(0), "counts": probe.counts}
     loose = Probe(
@@ -108,13 +122,20 @@ def optima(probe: Probe) -> Reals:
     while True:
         keys = [[control.seed, 0, len(parts) + group] for group in range(groups)]
         parts += memo.step(partial(control.map, partial(_descend, posterior, best), keys))
-        z, energy, mass = (
-            np.concatenate([p[key] for p in parts]) for key in ("z", "energy", "mass")
-        )
+        energy = np.concatenate([part["energy"] for part in parts])
         best = energy.min(initial=np.inf)
         hits = np.count_nonzero(energy < best + 2 + posterior.size / 20)
-        if hits >= _ENOUGH_HITS or len(parts) >= _MOST_GROUPS or not len(z) or control.stop_reason:
+        if (
+            hits >= _ENOUGH_HITS
+            or len(parts) >= _MOST_GROUPS
+            or not len(energy)
+            or control.stop_reason
+        ):
             break
+    # The declared values get chains only if they lead somewhere better than any draw did.
+    declared = memo.step(partial(_descend, posterior, best, None, control))
+    parts += [declared] * bool((declared["energy"] < best - 2 - posterior.size / 20).any())
+    z, energy, mass = (np.concatenate([p[key] for p in parts]) for key in ("z", "energy", "mass"))
     for part in parts:
         probe.count(part["counts"])
     if not np.isfinite(energy).any():

@@ -14,9 +14,14 @@ from rxnc.show import VIEWS
 REACTIONS = (
     "species A = 50, B = 0\nparam n = 2.5\nA -> B @ 1\n-> A @ law(9 / (1 + B^n) + exp(-B))\n"
 )
+EQUATION = "var x = 1\nx' = sin(time) - ln(1 + x^2)"
 MODELS = {
     "ssa": REACTIONS,
-    "ode": REACTIONS + "var x = 1\nx' = sin(time) - ln(1 + x^2)",
+    "tau": REACTIONS,
+    "cle": REACTIONS,
+    "ode": REACTIONS + EQUATION,
+    "hybrid": REACTIONS + EQUATION,
+    "sde": "var B = 1\nB' = exp(-B) + sqrt(1 + B^2) * noise(w)",
 }
 QUESTIONS = "\nsimulate until 5 with engine = {0}\nestimate P(F[0, 5] (B > 9)) with engine = {0}"
 each_engine = pytest.mark.parametrize("engine", MODELS)
