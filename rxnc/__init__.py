@@ -7,17 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rxnc.api import Model, compile, load, monitor
+    from rxnc.comparison import compare
     from rxnc.execution import Interrupted
     from rxnc.outputs import load_results
     from rxnc.runtime.abi import ExperimentError, InputError, RxnError
 
-_HOMES = {"Interrupted": "execution", "load_results": "outputs"}
+_HOMES = {"Interrupted": "execution", "compare": "comparison", "load_results": "outputs"}
 __all__ = [
     "ExperimentError",
     "InputError",
     "Interrupted",
     "Model",
     "RxnError",
+    "compare",
     "compile",
     "load",
     "load_results",

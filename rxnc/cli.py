@@ -228,16 +228,34 @@ def build(file: Path, statements: Sequence[str], output: Path, cpu: str | None) 
 @click.argument("source", type=click.Path(path_type=Path))
 @click.argument("destination", type=click.Path(path_type=Path, dir_okay=False))
 @click.option("--force", is_flag=True, help="Replace DESTINATION if it exists.")
-def convert(source: Path, destination: Path, force: bool) -> None:
-    """Write the model of SOURCE as .rxn, or as SBML (.xml, .sbml).
+@click.option("--solver", type=click.Choice(["bdf", "rk45"]), help="Stan's; by default bdf.")
+def convert(source: Path, destination: Path, force: bool, solver: str | None) -> None:
+    """Write the model of SOURCE as .rxn or SBML (.xml, .sbml), or its posterior as .stan.
 
     \b
     rxnc convert model.xml model.rxn
     """
     from rxnc.conversion import convert
 
-    for note in convert(source, destination, force):
+    for note in convert(source, destination, force, solver):
         click.echo(f"note: {note}", err=True)
+
+
+@main.command()
+@click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option("--seed", type=click.IntRange(0, 2**63 - 1), help="By default drawn and printed.")
+@click.option("--threads", type=click.IntRange(1, 4096), help="By default one for each core.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
+def compare(files: Sequence[Path], seed: int | None, threads: int | None, as_json: bool) -> None:
+    """Weigh the `infer` experiments of FILES against each other, by their evidence.
+
+    \b
+    rxnc compare linear.rxn saturating.rxn
+    """
+    from rxnc.comparison import compare
+
+    found = compare(files, seed, threads)
+    click.echo(json.dumps(found.to_dict(), allow_nan=False) if as_json else str(found))
 
 
 @main.command()
