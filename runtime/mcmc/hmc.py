@@ -28,6 +28,8 @@ from rxnc.runtime.mcmc.starts import NEGLIGIBLE, curvature_at
 DIVERGENCE = 1000.0
 """An error in energy past which a trajectory has flown off."""
 _ACCEPTANCE, _DIVERGENCE_PENALTY = 0.85, 25.0
+# The metric makes a step near 1 natural; far below this one, chains would only stand still.
+_SHORTEST_STEP = 0.01
 _MAX_LEAPS, _METRIC_POINTS = 512, 3
 
 
@@ -77,6 +79,7 @@ class Hmc(Sampler):
                     step_error(chance[solved], has_diverged[solved])
                     / math.sqrt(recording.iterations + 1)
                 )
+                step = max(step, _SHORTEST_STEP)
             log_steps.append(math.log(step))
         return recording.stretch(
             Chains(z=z, energy=here.energy, nllh=here.nllh),
@@ -102,7 +105,7 @@ class Hmc(Sampler):
         return {"metric": metric, "root": root, "step": step, "reach": max(widest, step)}
 
     def calmed(self, tuning: Tuning) -> Tuning:
-        return tuning | {"step": 0.7 * tuning["step"]}
+        return tuning | {"step": max(0.7 * tuning["step"], _SHORTEST_STEP)}
 
 
 def _rescue_stragglers(stretch: Stretch, curvatures: Reals) -> Flags:

@@ -14,7 +14,7 @@ from rxnc.runtime.space import Space
 
 _DATA_DRAWS, _SAMPLES_AT_ONCE = 4096, 2**20
 _FAR, _UNMOVED = 1e6, 3.0
-_SAME_DISTRIBUTION = 0.15
+_SAME_DISTRIBUTION, _LEAST_SHARE = 0.15, 0.02
 
 
 class DataSpace(NamedTuple):
@@ -83,3 +83,17 @@ def uninformed(space: Space, natural: Reals) -> list[str]:
         for name, prior, column in zip(space.names, space.priors, ordered.T, strict=True)
         if prior.is_proper and abs(prior.cdf(column) - shares).max() < _SAME_DISTRIBUTION
     ]
+
+
+def misses_a_mode(probe: Probe, optima: Reals, z: Reals, log_evidence: float) -> bool:
+    """Whether an optimum with real mass is deeper than anywhere that the draws reached. Particles
+    from the prior can all pass by a mode that is narrow enough."""
+    size = probe.posterior.size
+    energy, _, _, curvature = probe.smooth(optima, Detail.CURVATURE)
+    log_mass = -energy + 0.5 * (
+        size * np.log(2 * np.pi) - np.linalg.slogdet(np.asarray(curvature))[1]
+    )
+    matters = probe.allows(optima, log_mass > log_evidence + np.log(_LEAST_SHARE))
+    points = z.reshape(-1, size)
+    reached = probe.value(points[:: -(-len(points) // _DATA_DRAWS)]).energy.min()
+    return bool((matters & (energy + size / 2 + _UNMOVED < reached)).any())

@@ -226,6 +226,7 @@ def by_particles(posterior: Posterior, request: Request, control: Control) -> Sa
     """With ever more particles, until the diagnostics pass and the evidence is precise."""
     probe, memo, sample = Probe(posterior, control), control.memo(), None
     particles, count = request.draws or _PARTICLES, request.chains or _POPULATIONS
+    optima = starts.optima(probe)
     while True:
         keys = [[control.seed, 3, particles, population] for population in range(count)]
         found = memo.step(partial(control.map, partial(smc.population, posterior, particles), keys))
@@ -243,7 +244,9 @@ def by_particles(posterior: Posterior, request: Request, control: Control) -> Sa
             else math.nan
         )
         z = np.array([population["z"] for population in found])
-        sample = judge("smc", probe, z, [], is_last=True)
+        is_partial = judging.misses_a_mode(probe, optima, z, log_evidence)
+        missed = "the particles missed a narrow mode, so the evidence is too low: try `tempering`"
+        sample = judge("smc", probe, z, [missed] * is_partial, is_last=True)
         sample.figures = {"log_evidence": log_evidence, "log_evidence_error": error}
         is_done = not sample.complaints and not error > _EVIDENCE_ERROR
         if is_done or request.draws or particles >= _MAX_PARTICLES or control.stop_reason:
@@ -261,6 +264,7 @@ def automatically(posterior: Posterior, request: Request, control: Control) -> S
     if not sample.complaints or not has_fallback or request.draws or control.stop_reason:
         return sample
     try:
-        return by_particles(posterior, Request(), control)
+        other = by_particles(posterior, Request(), control)
     except ExperimentError:
         return sample
+    return sample if other.complaints and control.stop_reason else other

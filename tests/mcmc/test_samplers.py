@@ -116,3 +116,12 @@ def test_chains_that_run_off_are_called_that(method):
     found = sample(method, lambda x: (x[:, :1] - 3) * 10, [Prior.of("flat", 0, np.inf)] * 2)
     assert found.runaways == ["b"]
     assert "improper prior of `b`" in found.complaints[0]
+
+
+def test_particles_that_miss_a_narrow_mode_are_not_called_converged():
+    def residuals(x):
+        # A plateau, and at the declared value a well that is a millionth as wide and far deeper.
+        return np.where(abs(x.real - 1) < 1e-5, (x - 1) * 1e6, 8 + 0 * x)
+
+    found = sample("smc", residuals, [Prior.of("uniform", 0, 3)], draws=200)
+    assert "missed a narrow mode" in found.complaints[-1]
