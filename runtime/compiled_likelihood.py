@@ -199,7 +199,9 @@ class CompiledLikelihood:
 
     @functools.cached_property
     def _precise(self) -> CompiledLikelihood:
-        rtol = min(self.script.settings["rtol"] or 1.0, differences.TOLERANCE)
+        asked = self.script.settings["rtol"] or differences.TOLERANCE
+        # A loose tolerance asks for no better gradient than it would get from a kernel.
+        rtol = min(asked, max(asked * 1e-3, differences.TOLERANCE))
         max_steps = self.script.max_steps and 10 * self.script.max_steps
         return self._solved_with(settings={"rtol": rtol}, max_steps=max_steps)
 
