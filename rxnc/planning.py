@@ -65,7 +65,9 @@ class Plan(Generic[OptionsT]):
                 self.verb.Options, experiment.verb, {"engine": raw["engine"]}
             ).engine
         self.engine: str = engine or variants.default_engine
-        if not engine and experiment.verb in DATA_VERBS and self.engine in ("ssa", "hybrid"):
+        # A fit's `where P(...)` keeps the model's own engine, so that it means what a check does.
+        is_all_data = experiment.verb in DATA_VERBS and not experiment.requirements
+        if not engine and is_all_data and self.engine in ("ssa", "hybrid"):
             self.engine = "ode"
         given = merged(experiment.given, given)
         self.given_names = {setting.name for group in given for setting in group}
