@@ -26,10 +26,12 @@ Inputs = Callable[[int], Expr]
 """For each slot, a formula of the free names' symbols. NaN leaves it to its declared formula."""
 
 
-def data_and_space(plan: Plan[Any], control: Control, engine: str = "ode") -> tuple[Data, Space]:
-    """As if `engine` were named. A parameter that is `per` a column is there as its copies."""
+def data_and_space(
+    plan: Plan[Any], control: Control, engine: str | None = None
+) -> tuple[Data, Space]:
+    """As if the statement named `engine`. A `per` parameter is in the space as its copies."""
     space, named = space_of(plan), copy.copy(plan)
-    named.options = replace(plan.options, engine="ode")
+    named.options = replace(plan.options, engine=engine or plan.options.engine)
     data = gather(named, control, space.names)
     free, priors = data.with_copies(space.names), dict(zip(space.names, space.priors, strict=True))
     nominal = np.array([data.values(plan, name)[0] for name in free])

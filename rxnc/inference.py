@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from rxnc.compiler.diagnostics import error
 from rxnc.compiler.extras import require
 from rxnc.layout import table
+from rxnc.options import whole
+from rxnc.predictive import Band, Predictor
 from rxnc.runtime.kernel import Reals
-from rxnc.runtime.likelihood import Likelihood
 from rxnc.runtime.mcmc.diagnostics import Diagnosis
 from rxnc.runtime.mcmc.judging import uninformed
 from rxnc.runtime.mcmc.sampling import Sample
@@ -43,7 +45,7 @@ class Inference(Result):
     draws: dict[str, Reals] = field(metadata=HIDDEN)
     """By name, [chain][draw]."""
     space: Space = field(metadata=HIDDEN)
-    likelihood: Likelihood = field(metadata=HIDDEN)
+    predictor: Predictor = field(metadata=HIDDEN)
 
     def __getattr__(self, name: str) -> Any:
         if name not in self.__dict__.get("figures", ()):
@@ -63,12 +65,29 @@ class Inference(Result):
         coordinates = {"chain": np.arange(self.chains), "draw": np.arange(self.draws_per_chain)}
         return require("xarray", extra="tables").Dataset(variables, coordinates)
 
-    def to_arviz(self) -> Any:
-        """An InferenceData, or from ArviZ 1 a DataTree."""
-        arviz = require("arviz", extra="bayes")
+    @property
+    def _points(self) -> Reals:
+        return np.stack(list(self.draws.values()), axis=-1)
+
+    def predictive(
+        self, quantiles: Sequence[float] = (0.05, 0.5, 0.95), draws: int = 2000
+    ) -> dict[str, dict[str, Band]]:
+        """By data set and observable, from so many of the draws."""
+        if whole(1).convert(draws) is None or not all(0 <= q <= 1 for q in quantiles):
+            raise error("`quantiles` must be from 0 to 1, and `draws` a positive whole number")
+        points = self._points.reshape(-1, len(self.draws))
+        chosen = points[np.linspace(0, len(points) - 1, int(draws)).round().astype(int)]
+        return self.predictor.bands(chosen, quantiles, self.seed)
+
+    def to_arviz(self, predictive: bool = True) -> Any:
+        """An InferenceData, or from ArviZ 1 a DataTree. Its `posterior_predictive` has a new data
+        set for each draw, or for evenly spaced ones if all would be too many numbers."""
+        arviz, groups = require("arviz", extra="bayes"), {"posterior": self.to_xarray()}
+        if predictive:
+            groups |= self.predictor.groups(self._points, self.seed)
         if arviz.__version__.startswith("0."):
-            return arviz.InferenceData(posterior=self.to_xarray())
-        return require("xarray", extra="tables").DataTree.from_dict({"posterior": self.to_xarray()})
+            return arviz.InferenceData(**groups)
+        return require("xarray", extra="tables").DataTree.from_dict(groups)
 
     def summary(self) -> list[str]:
         verdict = (
@@ -94,6 +113,10 @@ class Inference(Result):
         ]
         if "divergences" in self.figures:
             overall.append(f"{self.divergences:,} divergences")
+        if "particles" in self.figures:
+            overall.append(f"{self.particles:,} particles for each cell")
+        if "tolerance" in self.figures:
+            overall.append(f"final tolerance {self.tolerance:.3g}")
         lines.append(", ".join(overall))
         if "log_evidence" in self.figures:
             lines.append(f"log evidence {self.log_evidence:.3f} ± {self.log_evidence_error:.3f}")
@@ -109,7 +132,7 @@ def _by_name(
     return {name: {key: float(x[i]) for key, x in columns.items()} for i, name in enumerate(names)}
 
 
-def inference_of(sample: Sample, space: Space, likelihood: Likelihood) -> Inference:
+def inference_of(sample: Sample, space: Space, predictor: Predictor) -> Inference:
     natural, counts, data = sample.natural, sample.counts, sample.data
     pooled = natural.reshape(-1, len(space.names))
     q05, median, q95 = np.quantile(pooled, [0.05, 0.5, 0.95], axis=0)
@@ -136,6 +159,6 @@ def inference_of(sample: Sample, space: Space, likelihood: Likelihood) -> Infere
         figures=sample.figures,
         draws={name: natural[..., i] for i, name in enumerate(space.names)},
         space=space,
-        likelihood=likelihood,
+        predictor=predictor,
         notes=[f"{failures}; the first: {counts['reason']}"] if counts["failures"] else [],
     )

@@ -23,10 +23,14 @@ _QUICK = {"poisson": "poisson", "binomial": "binomial", "negbinomial": "negative
 _MAX_COUNT, _SAME = 1e15, 1e-9
 
 
+def is_exact(series: Series) -> bool:
+    return series.distribution.family == "normal" and series.distribution.args[1] is ZERO
+
+
 def energy_of(series: Series) -> Expr:
-    """Minus the log density of `MEASURED`. A `normal` whose sd is 0 is an exact count."""
+    """Minus the log density of `MEASURED`. For an exact count, of its probability."""
     distribution = series.distribution
-    if distribution.family == "normal" and distribution.args[1] is ZERO:
+    if is_exact(series):
         miss = make("abs", distribution.args[0] - MEASURED)
         return make("select", make("le", miss, _SAME * make("abs", MEASURED)), 0, INFINITY)
     noise = NoiseModel(distribution, series.scale, series.span).noise()

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rxnc import options
-from rxnc.compiler.diagnostics import error
+from rxnc.compiler.diagnostics import SourceError, error
 from rxnc.compiler.ir.experiment import Setting
 from rxnc.compiler.ir.expr import ZERO
-from rxnc.datasets import calibration, sources
+from rxnc.datasets import Calibration, calibration, sources
+from rxnc.estimators.choice import ODE, PROJECTION, method_for
 from rxnc.inference import Inference, inference_of
 from rxnc.options import Kind, one_of, option, whole
 from rxnc.planning import Plan
+from rxnc.predictive import Predictor
+from rxnc.runtime.compiled_likelihood import CompiledLikelihood
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Kernel, Reals, Task
+from rxnc.runtime.likelihood import Likelihood
 from rxnc.runtime.mcmc import sampling, starts
 from rxnc.runtime.mcmc.coordinates import Coordinates
 from rxnc.runtime.mcmc.posterior import Flags, Posterior, Probe
@@ -27,8 +32,14 @@ from rxnc.runtime.space import Space
 from rxnc.searching import space_of
 from rxnc.variants import Query
 
+if TYPE_CHECKING:
+    from rxnc.simulated import Simulated
+
 DEFAULT_SECONDS = 600
 _LOOSER = (1e-3, 1e-4, 1e-5)
+_BY_SIMULATION = ("abc", "pmcmc")
+_RUNS_BEFORE_FILTER, _RUNS_BEFORE_ABC = 2**14, 2**16
+"""The most for one estimate of the likelihood, of which particle MCMC needs some thousands."""
 MAX_NUMBERS = 2**28
 _START = Kind(
     "`declared`, `prior`, the label of a fit, or a value for each parameter",
@@ -38,15 +49,20 @@ _START = Kind(
 
 @dataclass(frozen=True, kw_only=True)
 class Options(options.Options):
-    method: str = option("auto", one_of("auto", *sampling.SAMPLERS, "smc"), "The sampler.")
+    method: str = option(
+        "auto", one_of("auto", *sampling.SAMPLERS, "smc", *_BY_SIMULATION), "The sampler."
+    )
     chains: int | None = option(
-        None, whole(1, 4096), "Chains, or populations of `smc`; by default 8 to 32."
+        None, whole(1, 4096), "Chains, or populations of `smc` and `abc`; by default 4 to 32."
     )
     draws: int | None = option(
         None, whole(1), "Draws in each chain; by default until the diagnostics pass."
     )
     warmup: int | None = option(None, whole(0), "Iterations of tuning, which are not kept.")
     thin: int = option(1, whole(1), "Iterations for each draw.")
+    particles: int | None = option(
+        None, whole(1), "Of `pmcmc`, for each cell; by default enough for a variance of 1."
+    )
     start: Any = option(
         None,
         _START,
@@ -65,10 +81,15 @@ def queries(plan: Plan[Options]) -> list[Query]:
                 raise error(
                     f"`{chosen.method}` draws from the prior, and that of `{name}` is improper"
                 )
-    if chosen.method == "smc" and (chosen.warmup or chosen.thin > 1 or chosen.start is not None):
-        raise error("`smc` takes no `warmup`, `thin` or `start`")
-    if chosen.method == "smc" and chosen.draws and chosen.draws < 4 * len(space.names) + 8:
-        raise error(f"`smc` needs at least {4 * len(space.names) + 8} draws in each population")
+    if chosen.particles and chosen.method != "pmcmc":
+        raise error("`particles` is for `method = pmcmc`", hint="`draws` sizes a population")
+    is_population = chosen.method in ("smc", "abc")
+    if is_population and (chosen.warmup or chosen.thin > 1 or chosen.start is not None):
+        raise error(f"`{chosen.method}` takes no `warmup`, `thin` or `start`")
+    if is_population and chosen.draws and chosen.draws < 4 * len(space.names) + 8:
+        raise error(
+            f"`{chosen.method}` needs at least {4 * len(space.names) + 8} draws in each population"
+        )
     where = plan.experiment.where
     return [] if where is None else [plan.query(values=(where,))]
 
@@ -104,18 +125,18 @@ def _constraint(plan: Plan[Options], space: Space, control: Control) -> _Holds |
     return _Holds(runs.kernel, runs.task, slots, [space.names.index(name) for name in names])
 
 
-def _start(plan: Plan[Options], posterior: Posterior, control: Control) -> Reals | None:
-    start, space = plan.options.start, posterior.coordinates.space
-    if start is None:
+def _from_prior(posterior: Posterior, count: int, control: Control) -> Reals:
+    probe = Probe(posterior, control)
+    if not len(z := starts.finite_draws(probe, np.random.default_rng([control.seed, 4]), count)):
+        raise starts.no_density(probe, "any draw from the prior")
+    return posterior.coordinates.place(z).natural
+
+
+def _start(plan: Plan[Options], space: Space) -> Reals | None:
+    """The values that the option gives, if any."""
+    start = plan.options.start
+    if start is None or (isinstance(start, str) and start == "prior"):
         return None
-    if isinstance(start, str) and start == "prior":
-        probe = Probe(posterior, control)
-        z = starts.finite_draws(
-            probe, np.random.default_rng([control.seed, 4]), plan.options.chains or 32
-        )
-        if not len(z):
-            raise starts.no_density(probe, "any draw from the prior")
-        return posterior.coordinates.place(z).natural
     if isinstance(start, str):
         found = {} if start == "declared" else getattr(plan.earlier.get(start), "parameters", None)
         if found is None:
@@ -141,23 +162,21 @@ def _start(plan: Plan[Options], posterior: Posterior, control: Control) -> Reals
     return points
 
 
-def _at(likelihood: Any, rtol: float) -> Any:
-    script = likelihood.script
-    return replace(likelihood, script=replace(script, settings={**script.settings, "rtol": rtol}))
-
-
-def run(plan: Plan[Options], control: Control) -> Inference:
+def _request(plan: Plan[Options], start: Reals | None) -> sampling.Request:
     chosen = plan.options
-    if not chosen.time_limit and not chosen.draws:
-        control.deadline = time.monotonic() + DEFAULT_SECONDS
-    found = calibration(plan, control, only_steers=True)
-    coordinates = Coordinates(found.space, keeps_flat=chosen.method == "dram")
-    rough = () if chosen.rtol else tuple(_at(found.likelihood, rtol) for rtol in _LOOSER)
-    posterior = Posterior(
-        found.likelihood, coordinates, _constraint(plan, found.space, control), rough
-    )
-    start = _start(plan, posterior, control)
-    request = sampling.Request(chosen.chains, chosen.draws, chosen.warmup, chosen.thin, start)
+    return sampling.Request(chosen.chains, chosen.draws, chosen.warmup, chosen.thin, start)
+
+
+def _by_likelihood(plan: Plan[Options], found: Calibration, control: Control) -> Inference:
+    chosen, likelihood, space = plan.options, found.likelihood, found.space
+    rough: tuple[Likelihood, ...] = ()
+    if isinstance(likelihood, CompiledLikelihood) and not chosen.rtol:
+        rough = tuple(map(likelihood.at_tolerance, _LOOSER))
+    coordinates = Coordinates(space, keeps_flat=chosen.method == "dram")
+    posterior = Posterior(likelihood, coordinates, _constraint(plan, space, control), rough)
+    request = _request(plan, _start(plan, space))
+    if isinstance(chosen.start, str) and chosen.start == "prior":
+        request = request._replace(start=_from_prior(posterior, chosen.chains or 32, control))
     if chosen.method == "auto":
         sample = sampling.automatically(posterior, request, control)
     elif chosen.method == "smc":
@@ -165,7 +184,79 @@ def run(plan: Plan[Options], control: Control) -> Inference:
     else:
         sampler = sampling.SAMPLERS[chosen.method]()
         sample = sampling.by_chains(chosen.method, sampler, posterior, request, control)
-    result = inference_of(sample, found.space, found.likelihood)
-    result.engine, result.notes = "ode", [*found.notes, *result.notes]
-    result.stopped = control.stop_reason if sample.complaints or chosen.draws else None
+    engine = None if found.method == ODE else found.engine
+    bulk = [x for x, is_path in zip(sources(plan), _is_of_paths(plan), strict=True) if not is_path]
+    predictor = Predictor(
+        plan.model, plan.variants.provider, found.problem, space.names, engine, chosen, tuple(bulk)
+    )
+    result = inference_of(sample, space, predictor)
+    result.engine, result.notes = found.engine, [*found.notes, *result.notes]
+    result.approximate = found.is_approximate
+    result.notes += ["the likelihood is the finite state projection's"] * (
+        PROJECTION in found.method
+    )
+    return result
+
+
+def _simulated(plan: Plan[Options], control: Control) -> tuple[Simulated, sampling.Request]:
+    from rxnc.simulated import Simulated
+
+    simulated = Simulated(plan, control, lambda space: _constraint(plan, space, control))
+    return simulated, _request(plan, _start(plan, simulated.space))
+
+
+def _is_of_paths(plan: Plan[Options]) -> list[bool]:
+    """For each data set, whether it shows random paths rather than the ODE's solution."""
+    varies = plan.options.engine != "ode" and any(p.random for p in plan.model.parameters.values())
+    return [
+        method_for(plan, dataset) != ODE or bool(varies and dataset.per)
+        for dataset, _ in sources(plan).values()
+    ]
+
+
+def _for_paths(plan: Plan[Options], control: Control) -> Inference:
+    """The exact methods first, where they apply and are affordable."""
+    from rxnc.estimators.binding import UnsupportedError
+    from rxnc.runtime.simulated.pmcmc import TooNoisyError
+
+    found = None
+    if not any(parameter.random for parameter in plan.model.parameters.values()):
+        with suppress(UnsupportedError):
+            found = calibration(plan, control, only_steers=True)
+    if found and not (found.is_approximate and all(p.is_proper for p in found.space.priors)):
+        return _by_likelihood(plan, found, control)
+    try:
+        simulated, request = _simulated(plan, control)
+        return simulated.by_pmcmc(request, _RUNS_BEFORE_FILTER if found else _RUNS_BEFORE_ABC)
+    except TooNoisyError:
+        pass
+    except SourceError:
+        if found is None:
+            raise
+    if found:
+        return _by_likelihood(plan, found, control)
+    return simulated.by_abc(sampling.Request(request.chains))
+
+
+def _choose(plan: Plan[Options], control: Control) -> Inference:
+    method, is_of_paths = plan.options.method, _is_of_paths(plan)
+    if method == "auto" and all(is_of_paths):
+        return _for_paths(plan, control)
+    if method not in _BY_SIMULATION:
+        return _by_likelihood(plan, calibration(plan, control, only_steers=True), control)
+    if any(is_of_paths) and not all(is_of_paths):
+        raise error(
+            f"`{method}` cannot join single cells with data that are compared with the ODE",
+            hint="name a stochastic engine if each of those is one random path",
+        )
+    simulated, request = _simulated(plan, control)
+    return simulated.by_abc(request) if method == "abc" else simulated.by_pmcmc(request)
+
+
+def run(plan: Plan[Options], control: Control) -> Inference:
+    chosen = plan.options
+    if not chosen.time_limit and not chosen.draws:
+        control.deadline = time.monotonic() + DEFAULT_SECONDS
+    result = _choose(plan, control)
+    result.stopped = control.stop_reason if result.complaints or chosen.draws else None
     return result

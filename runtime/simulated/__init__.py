@@ -1,0 +1,1 @@
+"""Inference for stochastic models, whose likelihood can only be simulated."""

@@ -1,0 +1,189 @@
+"""What a posterior predicts of the measurements, and new ones with their noise."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rxnc import noise
+from rxnc.compiler.extras import require
+from rxnc.compiler.ir.distributions import Distribution
+from rxnc.compiler.ir.expr import ONE, ZERO, Expr, make
+from rxnc.compiler.ir.model import Model
+from rxnc.compiler.ir.problem import Covariance, Problem, Series
+from rxnc.likelihoods import likelihood_of
+from rxnc.options import Options
+from rxnc.runtime.control import Control
+from rxnc.runtime.kernel import KernelProvider, Reals
+from rxnc.runtime.simulated.target import Work
+from rxnc.variants import Variants
+
+_MOST_NUMBERS, _NUMBERS_AT_ONCE = 2**23, 2**20
+
+
+class Band(NamedTuple):
+    """One observable of one data set, in order of condition and time."""
+
+    condition: list[str]
+    time: Reals
+    measured: Reals
+    prediction: Reals
+    """[quantile][measurement], without noise. For a stochastic model, over new cells too."""
+    measurement: Reals
+    """Likewise, of a new measurement."""
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """It compiles nothing until it is asked."""
+
+    model: Model
+    provider: KernelProvider
+    problem: Problem
+    names: tuple[str, ...]
+    engine: str | None
+    """That of the cells, or None for the ODE's one solution."""
+    options: Options
+    bulk: tuple[str, ...] = ()
+    """Data sets that are compared with the ODE, whatever the engine of the others."""
+
+    def _bands(self, points: Reals, seed: int) -> dict[tuple[str, str], Band]:
+        """With a row for each point in place of the quantiles."""
+        rest = tuple(x for x in self.problem.series if x.dataset not in self.bulk)
+        if self.engine and 0 < len(rest) < len(self.problem.series):
+            solved = tuple(x for x in self.problem.series if x.dataset in self.bulk)
+            cells = replace(self, problem=replace(self.problem, series=rest))
+            ode = replace(self, problem=replace(self.problem, series=solved), engine=None)
+            return cells._bands(points, seed) | ode._bands(points, seed + 1)
+        problem, work = self.problem, Work.begin([seed, 7], Control(seed))
+        source = self._cells() if self.engine else _Solutions(self)
+        step = max(_NUMBERS_AT_ONCE // sum(len(x.times) for x in problem.series), 1)
+        parts = [
+            _replicates(problem, source.operands(points[i : i + step], work), work.rng)
+            for i in range(0, len(points), step)
+        ]
+        predicted, drawn = np.concatenate(parts, axis=1)
+        owners = [series for series in problem.series for _ in series.times]
+        times, measured = (
+            np.concatenate([getattr(x, field) for x in problem.series])
+            for field in ("times", "values")
+        )
+        members: dict[tuple[str, str], list[int]] = {}
+        for i in np.lexsort((times, [x.condition for x in owners])).tolist():
+            members.setdefault((owners[i].dataset, owners[i].observable), []).append(i)
+        return {
+            key: Band(
+                [problem.conditions[owners[i].condition].name for i in places],
+                times[places],
+                measured[places],
+                predicted[:, places],
+                drawn[:, places],
+            )
+            for key, places in members.items()
+        }
+
+    def _cells(self) -> Any:
+        from rxnc.cells import Cells
+
+        assert self.engine is not None
+        variants = Variants(self.model, self.provider)
+        return Cells(variants, self.problem, self.names, self.engine, self.options)
+
+    def bands(
+        self, points: Reals, quantiles: Sequence[float], seed: int
+    ) -> dict[str, dict[str, Band]]:
+        found: dict[str, dict[str, Band]] = {}
+        for (dataset, observable), band in self._bands(points, seed).items():
+            found.setdefault(dataset, {})[observable] = band._replace(
+                prediction=np.quantile(band.prediction, quantiles, axis=0),
+                measurement=np.quantile(band.measurement, quantiles, axis=0),
+            )
+        return found
+
+    def groups(self, points: Reals, seed: int) -> dict[str, Any]:
+        """ArviZ's, for points [chain][draw]. With several data sets, names are `dataset.column`."""
+        chains, draws, size = points.shape
+        numbers = chains * draws * sum(len(x.times) for x in self.problem.series)
+        kept = np.arange(0, draws, -(-numbers // _MOST_NUMBERS))
+        bands = self._bands(points[:, kept].reshape(-1, size), seed)
+        is_lone = len({dataset for dataset, _ in bands}) == 1
+        new, observed, labels = {}, {}, dict[str, Any]()
+        for (dataset, observable), band in bands.items():
+            name = (observable if is_lone else f"{dataset}.{observable}").replace("/", "_")
+            row = f"{name}_row"
+            new[name] = ("chain", "draw", row), band.measurement.reshape(chains, len(kept), -1)
+            observed[name] = row, band.measured
+            labels |= {f"{name}_time": (row, band.time), f"{name}_condition": (row, band.condition)}
+        xarray, places = (
+            require("xarray", extra="tables"),
+            {"chain": np.arange(chains), "draw": kept},
+        )
+        return {
+            "posterior_predictive": xarray.Dataset(new, labels | places),
+            "observed_data": xarray.Dataset(observed, labels),
+        }
+
+
+class _Solutions:
+    """Reads operands from the ODE as if each were the mean of a measurement."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        problem = predictor.problem
+        self._wanted = [(series, series.distribution.operands) for series in problem.series]
+        owners = [series for series in problem.series for _ in series.times]
+        for link in problem.correlations:
+            if not isinstance(link, Covariance) and len(link.members):
+                self._wanted.append((owners[link.members[0]], (link.coefficient,)))
+        probes = tuple(
+            _probe(series, x) for series, exprs in self._wanted for x in exprs if not x.is_constant
+        )
+        self._likelihood = likelihood_of(
+            Variants(predictor.model, predictor.provider),
+            replace(
+                problem, series=(*probes, _probe(owners[0], ZERO)), correlations=(), order=None
+            ),
+            predictor.names,
+            predictor.options,
+        )
+
+    def operands(self, points: Reals, work: Work) -> list[list[Reals]]:
+        """Of each series, and then each autoregression's coefficient."""
+        values, first = self._likelihood.predict(points, work.control).predicted, 0
+        found: list[list[Reals]] = []
+        for series, exprs in self._wanted:
+            found.append([])
+            for x in exprs:
+                if x.is_constant:
+                    found[-1].append(np.full((len(points), len(series.times)), x.value))
+                else:
+                    found[-1].append(values[:, first : (first := first + len(series.times))])
+        return found
+
+
+def _probe(series: Series, operand: Expr) -> Series:
+    # An infinite operand, as the logarithm of 0 is, must not fail the solution.
+    finite = make("max", make("min", operand, 1e100), -1e100)
+    return replace(series, distribution=Distribution("normal", (finite, ONE)), scale="lin")
+
+
+def _replicates(problem: Problem, operands: list[list[Reals]], rng: np.random.Generator) -> Reals:
+    """[predicted, drawn][point][measurement]"""
+    sizes, count = [len(x.times) for x in problem.series], len(problem.series)
+    scores = rng.standard_normal((len(operands[0][0]), sum(sizes)))
+    coefficients = (values[:, 0] for (values,) in operands[count:])
+    for link in (link for link in problem.correlations if len(link.members)):
+        if isinstance(link, Covariance):
+            scores[:, link.members] = scores[:, link.members] @ np.linalg.cholesky(link.matrix).T
+            continue
+        weights = next(coefficients) ** link.lags[:, np.newaxis]
+        for before, place, w in zip(link.members, link.members[1:], weights, strict=False):
+            scores[:, place] = w * scores[:, before] + np.sqrt(1 - w**2) * scores[:, place]
+    shares = np.split(scores, np.cumsum(sizes)[:-1], axis=1)
+    parts = [
+        (noise.expected(series, values), noise.measure(series, values, rng, share))
+        for series, values, share in zip(problem.series, operands, shares, strict=False)
+    ]
+    return np.concatenate(parts, axis=2)
