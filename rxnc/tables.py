@@ -6,7 +6,8 @@ import csv
 import os
 import warnings
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,18 @@ from rxnc.compiler.extras import require
 from rxnc.runtime.kernel import Reals
 
 _SHOWN_COLUMNS, _SHOWN_CHARACTERS = 12, 40
-_MAX_HEADER = 2**20
+_MAX_HEADER, _TOP_ROWS = 2**20, 100
+"""A file's header is the first of its top rows that has a cell `time`."""
 
 
 def _quoted(text: object) -> str:
     shown = "".join(char if char.isprintable() else " " for char in str(text))
     return f"`{shown[:_SHOWN_CHARACTERS]}{'...' * (len(shown) > _SHOWN_CHARACTERS)}`"
+
+
+def _name(heading: object) -> str:
+    name = str(heading).strip()
+    return "time" if name.lower() == "time" else name
 
 
 class Table:
@@ -38,8 +45,7 @@ class Table:
     ) -> None:
         """`column` takes a position. `lines` has each row's line, if the table is from a file."""
         self.name, self._column, self._lines, self._separator = name, column, lines, separator
-        stripped = (str(heading).strip() for heading in headings)
-        self.names = ["time" if name.lower() == "time" else name for name in stripped]
+        self.names = [_name(heading) for heading in headings]
 
     def fault(self, row: int, message: str, hint: str | None = None) -> SourceError:
         place = f"row {row}" if self._lines is None else f"line {self._lines[row]}"
@@ -72,8 +78,8 @@ class Table:
         hint = did_you_mean(name, self.names)
         if name == "time" and self._lines is not None:
             hint = hint or (
-                "the first line must name the columns, with commas, semicolons or tabs between "
-                "them; remove any title or comment above it"
+                "a line must name the columns, one of them just `time`, with commas, semicolons "
+                "or tabs between them"
             )
         raise error(message + ", ..." * (len(self.names) > _SHOWN_COLUMNS), hint=hint)
 
@@ -105,7 +111,7 @@ def read_table(source: Any) -> Table:
     if isinstance(source, str | os.PathLike):
         return _read_file(Path(source))
     if hasattr(source, "iloc") and hasattr(source, "columns"):
-        has_time_index = str(source.index.name).strip().lower() == "time"
+        has_time_index = _name(source.index.name) == "time"
         if has_time_index and source.index.name not in source.columns:
             source = source.reset_index()
         return Table("the DataFrame", list(source.columns), lambda i: source.iloc[:, i])
@@ -135,38 +141,50 @@ def _read_file(path: Path) -> Table:
     except UnicodeError:
         raise error(f"{path} is not UTF-8 text", hint="save it as `CSV UTF-8` or .xlsx") from None
     except pandas.errors.ParserWarning:
-        message = f"{path} has rows with more cells than its first line has names"
+        message = f"{path} has rows with more cells than its header has names"
         raise error(message, hint="a decimal comma needs semicolons between cells") from None
     except (ValueError, KeyError, csv.Error, zipfile.BadZipFile) as fault:
         raise error(f"cannot read {path} as a table: {str(fault).strip()}") from None
     return Table(str(path), headings, lambda i: frame.iloc[:, i], frame.index, separator)
 
 
+def _names_time(cells: Iterable[object]) -> bool:
+    return any(_name(cell) == "time" for cell in cells)
+
+
 def _read_workbook(pandas: Any, path: Path) -> tuple[list[object], Any, None]:
     require("openpyxl", "tables")
     sheet = pandas.read_excel(path, header=None, engine="openpyxl").dropna(how="all")
     sheet.index += 1
-    return [] if sheet.empty else list(sheet.iloc[0].fillna("")), sheet.iloc[1:], None
+    top = sheet.head(_TOP_ROWS).fillna("").to_numpy().tolist() or [[]]
+    place = next((i for i, cells in enumerate(top) if _names_time(cells)), 0)
+    return top[place], sheet.iloc[place + 1 :], None
+
+
+def _split(line: str) -> tuple[list[object], str]:
+    try:
+        separator = csv.Sniffer().sniff(line[:1000], ",;\t").delimiter
+    except csv.Error:
+        separator = ","
+    return [*next(csv.reader([line], delimiter=separator, skipinitialspace=True))], separator
 
 
 def _read_text(pandas: Any, path: Path) -> tuple[list[object], Any, str]:
     with path.open(encoding="utf-8-sig") as file:
         lines = enumerate(iter(lambda: file.readline(_MAX_HEADER), ""), start=1)
-        number, header = next((x for x in lines if x[1].strip(",; \t\n")), (0, ""))
-        try:
-            separator = csv.Sniffer().sniff(header[:1000], ",;\t").delimiter
-        except csv.Error:
-            separator = ","
-        headings = next(csv.reader([header], delimiter=separator, skipinitialspace=True))
-        if "time" not in (heading.strip().lower() for heading in headings):
-            return [*headings], pandas.DataFrame(columns=range(len(headings))), separator
-        frame = pandas.read_csv(
-            file,
-            sep=separator,
-            names=range(len(headings)),
-            index_col=False,
-            skipinitialspace=True,
-            skip_blank_lines=False,
-        )
-    frame.index += number + 1
-    return [*headings], frame, separator
+        first: list[object] = []
+        for number, line in islice((x for x in lines if x[1].strip(",; \t\n")), _TOP_ROWS):
+            headings, separator = _split(line)
+            if _names_time(headings):
+                frame = pandas.read_csv(
+                    file,
+                    sep=separator,
+                    names=range(len(headings)),
+                    index_col=False,
+                    skipinitialspace=True,
+                    skip_blank_lines=False,
+                )
+                frame.index += number + 1
+                return headings, frame, separator
+            first = first or headings
+    return first, pandas.DataFrame(columns=range(len(first))), ","

@@ -94,6 +94,7 @@ def test_tables_in_memory():
     "text",
     [
         CLEAN,
+        'Run 7, "x" over time;;\n# by hand\n\n' + CLEAN,
         "\ufeffTime;x\r\n0;0\r\n1;2\r\n2,5;5,5\r\n4;1\r\n",
         "\n time \t x \tnote\n0\t0\ta\n\n1\t 2 \n2.5\t5.5\n3\tNA\n\t\n4\t1\n",
         '"time","x",\n"0","0",\n1,2,\n2.5,5.5,\n4,1,',
@@ -105,7 +106,9 @@ def test_files_as_they_are_saved(tmp_path, text):
 
 
 def test_a_workbook(tmp_path):
-    pd.DataFrame(RAMP).to_excel(tmp_path / "t.xlsx", index=False, startrow=2)
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        pd.DataFrame(columns=["Run 7"]).to_excel(book, index=False)
+        pd.DataFrame(RAMP).to_excel(book, index=False, startrow=2)
     assert answer(PEAK, tmp_path / "t.xlsx") == answer(PEAK)
 
 
@@ -120,7 +123,8 @@ def test_a_workbook(tmp_path):
         ("time\tx\n0\t1,250", "line 2: the comma in `1,250`"),
         ("time,x\n0,1,5\n1,2,5", "more cells"),
         ("time,x,x\n0,1,2", "more than one column `x`"),
-        ("Run 7\n" + CLEAN, "remove any title"),
+        ("t (s),x\n0,1", "no column `time`; its columns are `t .s.`, `x`"),
+        ("Run 7\n\ntime,x\n0,1\n1,high", "line 5: `high`"),
         ("time,x\n", "no time at which"),
         ("", "no column `time`"),
     ],
