@@ -129,3 +129,31 @@ def test_delayed_reactions_leap_exactly_and_have_no_langevin_form():
     assert_moments(simulate(text, "tau", 2), "X", mean, mean)
     with pytest.raises(rxnc.RxnError, match="delay of `late"):
         simulate(text, "cle", 2)
+
+
+def test_langevin_epidemics_die_out_as_often_as_exact_ones():
+    model = rxnc.compile("species I = 1\nI -> 2 I @ 2\nI -> @ 1")
+    result = model.estimate("P(F[0, 4] (I == 0))", engine="cle", runs=RUNS, seed=3)
+    exact = (math.exp(4) - 1) / (2 * math.exp(4) - 1)
+    assert abs(result.estimate - exact) < 4 * 0.5 / math.sqrt(RUNS)
+
+
+def test_langevin_means_hold_for_scarce_species():
+    text = """
+        species A = 1e4, Rare = 0, Pulsed = 0, Left = 50, Gone = 0
+        A -> A + Rare @ 1e-6
+        -> Pulsed @ 30 * exp(-((time - 5) / 0.05)^2)
+        Left -> Gone @ 0.4
+    """
+    means = {name: x[-1] for name, x in simulate(text, "cle", 10)["mean"].items()}
+    exact = {"Rare": 0.1, "Pulsed": 1.5 * math.sqrt(math.pi), "Left": 50 * math.exp(-4)}
+    for name, mean in exact.items():
+        assert abs(means[name] - mean) < 4 * math.sqrt(mean / RUNS)
+    assert means["Left"] + means["Gone"] == pytest.approx(50, abs=1e-9)
+
+
+def test_langevin_firings_are_counted_within_their_window():
+    model = rxnc.compile("species X = 0\nmake: -> X @ 500\nX -> @ 1")
+    result = model.estimate("E(fired[1, 3](make))", engine="cle", runs=RUNS, seed=1)
+    assert abs(result.estimate - 1000) < 4 * math.sqrt(1000 / RUNS)
+    assert abs(result.sd**2 / 1000 - 1) < 4 * math.sqrt(2 / RUNS)

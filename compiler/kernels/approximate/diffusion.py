@@ -55,8 +55,9 @@ class Diffusion(Engine):
         self.step = step = Step(space, equations.floored | counts)
         self._debts = run.array(space.size if step.floored else 0)
         self.forces: list[Force] = [EquationForce(step, equations)]
-        if self.system.channels:
-            self.forces.append(ReactionForce(step))
+        self._reactions = ReactionForce(step, self.state) if self.system.channels else None
+        if self._reactions:
+            self.forces.append(self._reactions)
         noises = sum(force.noises for force in self.forces)
         self.wiener = Wiener(space, noises, sum(force.spares for force in self.forces))
         self.is_random = noises > 0
@@ -71,6 +72,8 @@ class Diffusion(Engine):
             part.start(lanes)
         self._pace.start(lanes, self._stops.horizon)
         self._bridge.start(lanes, self._stops.horizon)
+        if self._reactions:
+            self._reactions.singles.start(lanes)
         if self.step.floored:
             for i in self._space.each():
                 self._debts.set(i, 0.0, lanes)
@@ -81,6 +84,10 @@ class Diffusion(Engine):
 
     def restart(self, lanes: Value) -> None:
         self._pace.restart(lanes)
+
+    def redraw(self, lanes: Value) -> None:
+        if self._reactions:
+            self._reactions.singles.redraw(lanes)
 
     def propose(self, lanes: Value, limit: Value) -> Segment:
         step = self.step
@@ -108,6 +115,8 @@ class Diffusion(Engine):
         h = self._bridge.shorten(lanes, self._pace.allowed, self._pace.h)
         stop = minimum(minimum(self._stops.following(lanes), self.wiener.until), limit)
         end = select(fma(h, _STRETCH, time) < stop, maximum(time + h, next_up(time)), stop)
+        if self._reactions:
+            end = self._reactions.singles.shorten(end)
         step.end = self._forcing.reach(lanes, end)
         step.h = step.end - time
         step.root = sqrt(step.h)
@@ -182,7 +191,11 @@ class Diffusion(Engine):
                 for i in self._space.each():
                     step.finish.set(i, point.component(i), is_cut)
                 self.wiener.forget(is_cut)
+        if self._reactions:
+            self._reactions.fire(live & (segment.end == step.end))
         for i in self._space.each():
             self.state.set(i, step.shown(i, step.finish[i]), live)
             if step.floored:
                 self._debts.set(i, minimum(step.finish[i], 0.0), live)
+        if self._reactions:
+            self._reactions.singles.announce()

@@ -15,9 +15,11 @@ from rxnc.compiler.codegen.memory import Array
 from rxnc.compiler.ir.expr import Expr, find
 from rxnc.compiler.kernels.approximate.equations import Equations
 from rxnc.compiler.kernels.approximate.reactions import Reactions
+from rxnc.compiler.kernels.approximate.singles import Singles
 from rxnc.compiler.kernels.approximate.step import Step
 from rxnc.compiler.kernels.engines.direct import BAD_PROPENSITY, NEGATIVE_COUNT
 from rxnc.compiler.kernels.point import Point
+from rxnc.compiler.kernels.state import State
 
 
 class Force(Protocol):
@@ -135,9 +137,10 @@ def _read(column: Mapping[int, Expr]) -> list[int]:
 class ReactionForce:
     """The noise is that of Anderson and Mattingly's weak trapezoidal method (2011)."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: Step, state: State) -> None:
         self._step, self._space = step, step.space
         self._reactions = Reactions(step.space)
+        self.singles = Singles(step, self._reactions, state)
         self.noises = self.spares = self._reactions.count
         self._first, self._later, self._roots = (self._reactions.vector() for _ in range(3))
 
@@ -146,9 +149,15 @@ class ReactionForce:
         reactions.propensities(step.time, step.seen, self._first)
         if reactions.laws or any(not c.reactants for c in self._space.run.system.channels):
             self._check(lanes)
+        self.singles.sort()
+        self._add_fluxes(self._first, self.singles.weights, step.slopes[0])
         for j in reactions.each():
-            self._first[j] = maximum(self._space.code.constant(0.0), self._first[j])
-            reactions.fire(j, self._first[j], step.slopes[0])
+            rate = maximum(self._space.code.constant(0.0), self._first[j])
+            self._first[j] = select(self.singles.weights[j] > 0.0, 0.0, rate)
+
+    def fire(self, lanes: Value) -> None:
+        """Takes any single firing at the step's end, where the last stage left its rates."""
+        self.singles.fire(lanes, self._later)
 
     def _check(self, lanes: Value) -> None:
         """A law such as x (x - 1) dips below 0 between whole counts, and is then 0. At whole
@@ -172,15 +181,19 @@ class ReactionForce:
                     run.fail(is_empty, NEGATIVE_COUNT, reactions.names, j)
 
     def add_drift(self, time: Value, y: Array, out: Array) -> None:
-        self._space.share(self._add_drift, time, y, out, self._later)
+        self._space.share(self._add_drift, time, y, out, self._later, self.singles.weights)
 
-    def _add_drift(self, time: Value, y: Array, out: Array, rates: Array) -> None:
-        zero = self._space.code.constant(0.0)
+    def _add_drift(self, time: Value, y: Array, out: Array, rates: Array, weights: Array) -> None:
         self._reactions.propensities(time, y, rates)
+        self._add_fluxes(rates, weights, out)
+
+    def _add_fluxes(self, rates: Array, weights: Array, out: Array) -> None:
+        zero, hazard = self._space.code.constant(0.0), self._space.code.variable(0.0)
         for j in self._reactions.each():
-            self._reactions.fire(
-                j, maximum(zero, rates[j]) if self._reactions.laws else rates[j], out
-            )
+            rate = maximum(zero, rates[j]) if self._reactions.laws else rates[j]
+            hazard.set(fma(rate, weights[j], hazard.value))
+            self._reactions.fire(j, select(weights[j] > 0.0, 0.0, rate), out)
+        out[self.singles.clock] = -hazard.value
 
     def add_noise(self, normals: Array, spares: Array) -> None:
         step, reactions, half = self._step, self._reactions, self._step.h * 0.5
@@ -194,7 +207,8 @@ class ReactionForce:
             step.stage[i] = step.shown(i, step.stage[i])
         reactions.propensities(step.time + half, step.stage, self._later)
         for j in reactions.each():
-            root = sqrt(maximum(zero, fma(self._later[j], 2.0, -self._first[j]))) * scale
+            later = select(self.singles.weights[j] > 0.0, 0.0, self._later[j])
+            root = sqrt(maximum(zero, fma(later, 2.0, -self._first[j]))) * scale
             correction = (root - self._roots[j]) * (normals[j] - spares[j])
             noise = fma(self._roots[j], normals[j] + normals[j], correction)
             for i, change in reactions.changes(j):

@@ -53,7 +53,6 @@ class Leaps:
             for i, change in channel.changes:
                 orders[i] = max(orders[i], float(change.value < 0))
         self._share = space.numbers([1 / order if order else 0.0 for order in orders])
-        self._is_delayed = space.numbers([channel.delay is not None for channel in channels])
         self._laws = [*reactions.laws, *gaps(*reactions.laws)]
         self.watches = Watches(space.run)
         self._room, self._mean, self._variance, self._turnover = (space.vector() for _ in range(4))
@@ -71,7 +70,7 @@ class Leaps:
         space.clear(self._mean, self._variance, self._turnover)
         leaping, critical = code.variable(0.0), code.variable(0.0)
         for j in reactions.each():
-            is_critical = code.variable(self._is_delayed(j) > 0.0)
+            is_critical = code.variable(reactions.is_always_single(j))
             for i, change in reactions.changes(j):
                 is_critical.set(is_critical.value | (self._room[i] < abs(change) * _CRITICAL))
             self.is_critical[j] = is_critical.value

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from rxnc.compiler.codegen.lanes import INT, Operand, Value, fma, maximum
 from rxnc.compiler.codegen.memory import Array
-from rxnc.compiler.ir.expr import ZERO
+from rxnc.compiler.ir.expr import ZERO, find
 from rxnc.compiler.kernels.approximate.space import Rows, Space
 from rxnc.compiler.kernels.engines.delays import immediate
 from rxnc.compiler.kernels.engines.direct import check_rate_constants, may_overdraw
@@ -29,7 +29,16 @@ class Reactions:
         self.laws = {rate: k for rate, k in rates.items() if rate.varies}
         self._rates = run.constants.table([ZERO if rate.varies else rate for rate in rates])
         self._rate_index = space.numbers([rates[channel.rate] for channel in channels], INT)
+        automata = (node.value for node in find("automaton", *run.request.values))
+        heard = {label for x in automata for edge in x.edges for label in edge.labels}
+        self._is_always_single = space.numbers(
+            [c.delay is not None or c.label in heard for c in run.system.channels]
+        )
         check_rate_constants(run)
+
+    def is_always_single(self, j: Operand) -> Value:
+        """Whether each firing matters by itself: it has a delay, or an automaton's edge."""
+        return self._is_always_single(j) > 0.0
 
     def each(self) -> Iterator[Operand]:
         return self._space.each(self.count)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from rxnc.compiler.codegen.lanes import INT, REAL, Kind, Operand, Value
 from rxnc.compiler.codegen.memory import Array
@@ -48,6 +49,10 @@ class Space:
         else:
             with self.code.range(length) as i:
                 yield i
+
+    def seldom(self, lanes: Value) -> AbstractContextManager[object]:
+        """For masked work on few of many items, which a large model skips."""
+        return nullcontext() if self.is_small else self.code.when(lanes)
 
     def clear(self, *vectors: Array) -> None:
         for i in self.each():

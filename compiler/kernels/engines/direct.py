@@ -8,7 +8,8 @@ from functools import reduce
 
 from rxnc.compiler.codegen.lanes import Value, fma, minimum, select
 from rxnc.compiler.codegen.random import minus_log
-from rxnc.compiler.ir.system import Channel
+from rxnc.compiler.diagnostics import error
+from rxnc.compiler.ir.system import Channel, System
 from rxnc.compiler.kernels.contracts import Engine, Jump, Segment
 from rxnc.compiler.kernels.point import Point
 from rxnc.compiler.kernels.run import Run
@@ -24,6 +25,16 @@ NEGATIVE_COUNT = (
     "`{culprit}` fired at time {time} without the molecules that it takes; "
     "its rate law must be 0 when a reactant runs out"
 )
+
+
+def refuse_equations(system: System, instead: str) -> None:
+    for component in system.components:
+        if component.equation is not None:
+            engines = ["cle"] if "noise" in component.equation.varies else ["hybrid", instead]
+            raise error(
+                f"`{system.engine}` cannot honour the equation of `{component.name}`",
+                hint="use " + " or ".join(f"`engine = {engine}`" for engine in engines),
+            )
 
 
 def may_overdraw(channel: Channel) -> list[tuple[int, float]]:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.system import System
 from rxnc.compiler.kernels.contracts import Choice
 from rxnc.compiler.kernels.engines.delayed_direct import DelayedDirectMethod
-from rxnc.compiler.kernels.engines.direct import DirectMethod
+from rxnc.compiler.kernels.engines.direct import DirectMethod, refuse_equations
 from rxnc.compiler.kernels.engines.row_direct import RowDirectMethod, suits_rows
 from rxnc.compiler.kernels.engines.tables.engine import choose_tables
 from rxnc.compiler.kernels.request import Request
@@ -16,12 +15,7 @@ _MAX_UNROLLED = 40
 
 def choose(request: Request, vector_lanes: int) -> Choice:
     system = request.system
-    for component in system.components:
-        if component.equation is not None:
-            raise error(
-                f"`ssa` cannot honour the equation of `{component.name}`",
-                hint="use `engine = hybrid` or `engine = ode`",
-            )
+    refuse_equations(system, instead="ode")
     is_tabled = bool(system.channels) and request.choice("shape", _shape(system)) == "tables"
     if any(channel.rate.varies - {"state"} for channel in system.channels):
         from rxnc.compiler.kernels.engines.timed import choose_timed

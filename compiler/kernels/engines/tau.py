@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 
 from rxnc.compiler.codegen.lanes import (
     INT,
@@ -26,7 +25,7 @@ from rxnc.compiler.kernels.approximate.timed_rates import TimedRates
 from rxnc.compiler.kernels.contracts import Choice, Engine, Jump, Segment
 from rxnc.compiler.kernels.crossings import first_change
 from rxnc.compiler.kernels.engines.delays import Delays
-from rxnc.compiler.kernels.engines.direct import BAD_PROPENSITY, NEGATIVE_COUNT
+from rxnc.compiler.kernels.engines.direct import BAD_PROPENSITY, NEGATIVE_COUNT, refuse_equations
 from rxnc.compiler.kernels.request import Request
 from rxnc.compiler.kernels.run import Run
 from rxnc.compiler.kernels.state import MAX_COUNT, State
@@ -40,12 +39,7 @@ _TOO_MANY = "`{culprit}` has outgrown what can be counted at time {time}; use `e
 
 def choose(request: Request, vector_lanes: int) -> Choice:
     system = request.system
-    for component in system.components:
-        if component.equation is not None:
-            raise error(
-                f"`tau` cannot honour the equation of `{component.name}`",
-                hint="use `engine = hybrid` or `engine = cle`",
-            )
+    refuse_equations(system, instead="cle")
     for channel in system.channels:
         if not channel.rate.varies <= {"state", "time"}:
             raise error(f"`tau` cannot honour `delay(...)` in the rate of `{channel.name}`")
@@ -222,7 +216,7 @@ class TauLeaping(Engine):
             self._delays.deliver(segment.live)
 
     def _fire(self, j: Operand, lanes: Value) -> None:
-        with nullcontext() if self._space.is_small else self.code.when(lanes):
+        with self._space.seldom(lanes):
             for i, taken in self._reactions.overdrafts(j):
                 is_short = lanes & (self.state[i] < taken)
                 self.run.fail(is_short, NEGATIVE_COUNT, self._reactions.names, j)
