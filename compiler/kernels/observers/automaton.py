@@ -45,11 +45,6 @@ class AutomatonObserver(PathObserver):
             x.invariant for x in automaton.locations
         ]
         self._conditions = [x for x in dict.fromkeys(conditions) if x.varies]
-        if run.system.engine == "tau" and any(c.channels for c in self._causes.values()):
-            raise error(
-                f"the edges of `{automaton.name}` need reactions one by one, and `tau` takes leaps",
-                hint="use `engine = ssa`",
-            )
 
     def start(self, lanes: Value) -> None:
         self._location.set(0, lanes)
