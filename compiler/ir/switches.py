@@ -30,6 +30,10 @@ from rxnc.compiler.ir.system import Action, Component, System
 _PARTIAL = ("div", "sqrt", "ln", "log2", "log10", "asin", "acos", "acosh", "atanh")
 _CENTRED = ("pow", "exp", "tanh", "erf", "atan", "cosh")
 _AFFINE = {"time", "add", "sub", "neg", "mul", "div"}
+_SHIFTS = {"add", "sub"}
+_TURNING = _SHIFTS | {"sin", "cos"}
+_GENTLE = 8
+"""Up to this power, a wave is no pulse."""
 _HUGE = 1e300
 _CORNERS = ("abs", "min", "max")
 _STEPS = frozenset([*COMPARISONS, "floor", "ceil"])
@@ -39,7 +43,8 @@ _SWITCHING = _STEPS.union(_CORNERS)
 @dataclass(frozen=True)
 class Switch(Event):
     """Keeps its one component equal to what it assigns. That can change only at a jump, or where
-    a comparison in `condition` does. One that assigns nothing only makes a step end at `start`."""
+    a comparison in `condition` does. One that assigns nothing only makes a step end there, or at
+    `start`."""
 
 
 def hold_switches(system: System) -> System:
@@ -83,7 +88,7 @@ class _Holder:
         self._initial[TIME] = ZERO
         self._rewritten: dict[Expr, Expr] = {}
         self._held: dict[Expr, Expr] = {}
-        self._centres: set[Expr] = set()
+        self._centred: set[Expr] = set()
         self._place = ""
 
     def held(self, expr: Expr, place: str) -> Expr:
@@ -128,7 +133,7 @@ class _Holder:
     def _rewrite(self, node: Expr, args: list[Expr]) -> Expr:
         rebuilt = node.with_args(args)
         if node.op in _CENTRED or (node.op == "mul" and args[0] is args[1]):
-            self._stop_at_zero(args[0])
+            self._stop_at_centre(rebuilt)
         if node.op not in _SWITCHING or "noise" in node.varies or not self._motion(rebuilt):
             return rebuilt
         if node.op in _CORNERS:
@@ -139,17 +144,32 @@ class _Holder:
             return rebuilt
         return self._hold(rebuilt)
 
-    def _stop_at_zero(self, operand: Expr) -> None:
+    def _stop_at_centre(self, node: Expr) -> None:
         """A smooth pulse such as `exp(-(time - 5)^2)`, or each edge of one made with `tanh`, is
-        centred where a shifted time is 0. A step that ends there cannot overlook it."""
-        if self._motion(operand) != {"time"} or operand in self._centres:
+        centred where a shifted function of time is 0. One such as `sin(time)^100` is centred where
+        the function turns. A step that ends there cannot overlook it."""
+        operand = node.args[0]
+        if self._motion(operand) != {"time"} or "noise" in operand.varies:
             return
-        ops = {node.op for node in postorder([operand]) if "time" in node.varies}
-        is_shifted = bool(ops & {"add", "sub"}) and ops <= _AFFINE
-        if is_shifted and "time" not in (slope := directional(operand, {TIME: ONE})).varies:
-            self._centres.add(operand)
-            centre = -substitute(operand, {TIME: ZERO}) / slope
-            self.actions.append(Action(self._place, Switch((), start=centre), ()))
+        inner = [x for x in postorder([operand]) if "time" in x.varies]
+        if not self._centred.isdisjoint(inner):
+            return
+        ops, slope = {x.op for x in inner}, directional(operand, {TIME: ONE})
+        is_gentle = node.op == "mul" or (
+            node.op == "pow" and node.args[1].is_constant and abs(node.args[1].value) <= _GENTLE
+        )
+        stops = []
+        if "time" in slope.varies:
+            outer = postorder([operand], lambda x: x.op in _AFFINE and "time" in x.varies)
+            is_shifted = any(x.op in _SHIFTS and "time" in x.varies for x in outer)
+            signs = [operand] * is_shifted + [slope] * (not is_gentle and bool(ops & _TURNING))
+            stops = [Switch((), make("gt", x, ZERO)) for x in signs]
+        elif ops & _SHIFTS and ops <= _AFFINE:
+            stops = [Switch((), start=-substitute(operand, {TIME: ZERO}) / slope)]
+        for stop in stops:
+            self._centred.add(node)
+            if all(action.event != stop for action in self.actions):
+                self.actions.append(Action(self._place, stop, ()))
 
     def _without_corner(self, node: Expr) -> Expr:
         a, b = (node.args[0], -node.args[0]) if node.op == "abs" else node.args

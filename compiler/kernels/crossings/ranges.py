@@ -42,8 +42,8 @@ def differentiated(coefficients: Sequence[Value], width: Operand) -> Polynomial:
     return [c * float(k) * per_time for k, c in enumerate(coefficients) if k]
 
 
-def bernstein_bounds(polynomial: Polynomial) -> Interval:
-    """A polynomial lies between the least and the greatest of its Bernstein coefficients."""
+def bernstein(polynomial: Polynomial) -> list[Value]:
+    """A polynomial lies between the least and the greatest of these coefficients."""
     degree = len(polynomial) - 1
     row = [
         c * (1 / math.comb(degree, k)) if 0 < k < degree else c for k, c in enumerate(polynomial)
@@ -52,6 +52,11 @@ def bernstein_bounds(polynomial: Polynomial) -> Interval:
     for _ in range(degree):
         row = [a + b for a, b in itertools.pairwise(row)]
         controls.append(row[0])
+    return controls
+
+
+def bernstein_bounds(polynomial: Polynomial) -> Interval:
+    controls = bernstein(polynomial)
     # The last one holds every coefficient, so a NaN among them comes through.
     return Interval(reduce(minimum, controls), reduce(maximum, controls))
 

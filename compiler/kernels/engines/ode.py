@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from rxnc.compiler.diagnostics import error
+from rxnc.compiler.ir.invariants import with_invariants
 from rxnc.compiler.ir.switches import hold_switches
 from rxnc.compiler.kernels.contracts import Choice
 from rxnc.compiler.kernels.ode.engine import OdeEngine, is_large
@@ -29,4 +32,5 @@ def choose(request: Request, vector_lanes: int) -> Choice:
     if has_one_lane and request.choice("lanes", 1) > 1:
         raise error("`ode` runs a model in tables one lane at a time", hint="leave out `lanes`")
     lanes = 1 if request.is_lone or has_one_lane else vector_lanes
-    return Choice(engine, lanes, hold_switches(system))
+    system, values = with_invariants(system, request.values)
+    return Choice(engine, lanes, hold_switches(system), replace(request, values=values))

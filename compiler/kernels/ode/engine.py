@@ -11,6 +11,7 @@ from rxnc.compiler.ir.system import System
 from rxnc.compiler.kernels.contracts import Engine, Segment
 from rxnc.compiler.kernels.ode.field import Field
 from rxnc.compiler.kernels.ode.integrator import Attempt, Integrator
+from rxnc.compiler.kernels.ode.positivity import keep_positive, watched_and_lasting
 from rxnc.compiler.kernels.ode.step import DEGREE
 from rxnc.compiler.kernels.ode.structure import under_roots
 from rxnc.compiler.kernels.ode.vectors import each, look_up
@@ -63,6 +64,7 @@ class OdeEngine(Engine):
         self.step, self._stale = self.integrator.step, run.variable(MASK)
         watched = [*self.system.expressions(), *run.request.values, *run.request.recorded]
         self._guarded = under_roots(watched) & self.field.positions.keys()
+        self._positive = watched_and_lasting(self.system, run.request, self.field)
 
     def start(self, lanes: Value) -> None:
         self.integrator.start(lanes)
@@ -91,7 +93,10 @@ class OdeEngine(Engine):
         with self.code.when(stale):
             self.integrator.begin(stale, time, limit, lambda i: self.state[self._index(i)])
             self._stale.set(self._stale.value & ~stale)
-        return self.integrator.attempt(lanes, time, limit)
+        attempt = self.integrator.attempt(lanes, time, limit)
+        if self._positive:
+            keep_positive(self.step, self._positive, attempt.accepted, attempt.end)
+        return attempt
 
     def commit(self, segment: Segment) -> None:
         code, step, live = self.code, self.step, segment.live

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from rxnc.compiler.ir.expr import ONE, ZERO, Expr, find, fold, postorder
+from rxnc.compiler.ir.expr import ONE, ZERO, Expr, find, fold, postorder, state
 
 
 def gather_constants(roots: Iterable[Expr]) -> list[Expr]:
@@ -84,3 +84,43 @@ def self_renewing(slopes: Mapping[int, Expr]) -> set[int]:
             if bits >> middle & 1:
                 makers[i] = bits | above
     return {i for i, bits in makers.items() if bits >> i & 1}
+
+
+def lasting(slopes: Mapping[int, Expr], signed: Iterable[int]) -> set[int]:
+    """The components whose every loss is in proportion to themselves, and so never runs them out.
+
+    Parameters count as positive. So do components, except those of `signed` that do not last.
+    """
+    found, signed = set(slopes), set(signed)
+    while True:
+        known = {state(i): (1 << i, 1 << i) for i in signed - found}
+        kept = {i for i in found if fold(slopes[i], _common_factors, known)[1] >> i & 1}
+        if not signed & (found - kept):
+            return kept
+        found = kept
+
+
+def _common_factors(node: Expr, parts: list[tuple[int, int]]) -> tuple[int, int]:
+    """Of all the positive terms, and of all the negative ones: the components that are factors, as
+    bits. Where there is no such term, all bits are set."""
+    if node.op == "state":
+        return 1 << node.value, -1
+    if node.is_constant:
+        return -(node.value <= 0), -(node.value >= 0)
+    if node.op == "neg":
+        return parts[0][::-1]
+    if node.op in ("add", "sub", "select", "override"):
+        (a, b), (c, d) = parts[-2], parts[-1][::-1] if node.op == "sub" else parts[-1]
+        return a & c, b & d
+    if node.op == "mul":
+        (a, b), (c, d) = parts
+        return (a | c) & (b | d), (a | d) & (b | c)
+    if node.op == "div":
+        (a, b), (c, d) = parts
+        a, b = (x if x < 0 else x & ~(c & d) for x in (a, b))
+        return (a, b) if d < 0 else (a & b, a & b)
+    if node.op == "pow" and parts[0][1] < 0:
+        return parts[0] if node.args[1].is_constant and node.args[1].value >= 1 else (0, -1)
+    is_positive = node.op in ("input", "random", "time", "exp", "sqrt", "abs")
+    is_positive |= node.op in ("min", "max", "delay") and all(x[1] < 0 for x in parts)
+    return 0, -is_positive

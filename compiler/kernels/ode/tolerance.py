@@ -77,8 +77,12 @@ class Tolerance:
 
     def not_below_zero(self, i: Operand, value: Value) -> Value:
         """0 in place of a negative value that the tolerance cannot tell from it."""
+        return select((value < 0.0) & (value > -self.doubt(i)), 0.0, value)
+
+    def doubt(self, i: Operand, size: Value | None = None) -> Value:
+        """How far error alone may have taken a value, which is near 0 unless `size` is given."""
         floor = fma(self.peak[i], self._share[i], self._most_slack[0])
-        return select((value < 0.0) & (value > floor * -30.0), 0.0, value)
+        return (floor if size is None else fma(size, self._rtol.value, floor)) * 30.0
 
     def relax(self, lanes: Value, has_stalled: Value, y: Array, errors: Array) -> None:
         """Steps keep failing. A slope such as 1 + tanh(x) is at first nothing but rounding error,
