@@ -11,7 +11,7 @@ from collections.abc import Generator
 from functools import cached_property
 from typing import NamedTuple
 
-from rxnc.compiler.diagnostics import error
+from rxnc.compiler.diagnostics import SourceError, error
 from rxnc.compiler.ir.calculus import directional
 from rxnc.compiler.ir.expr import (
     ONE,
@@ -74,13 +74,22 @@ class Lowering:
                 waiting.popitem()
                 continue
             if needed in waiting:
-                names = [t.expr.value for t in waiting if t.expr.op == "symbol"]
-                raise error(f"`{names[-1] if names else expr}` is defined in terms of itself")
+                raise self._circularity([t.expr for t in list(waiting)[list(waiting).index(needed) :]])
             result = self._done.get(needed)
             if result is None:
                 waiting[needed] = self._resolve(needed)
         assert result is not None
         return result
+
+    def _circularity(self, cycle: list[Expr]) -> SourceError:
+        model = self.model
+        operands = (node.args[0] for node in cycle if node.op == "derivative")
+        for name in (x.value for x in find("symbol", *operands) if x.value in model.states):
+            message = f"`d({name})` is defined in terms of itself"
+            return error(message, model.states[name].span, "solve the equation for the derivative")
+        name = next(node.value for node in reversed([*find("symbol", *cycle), *cycle]) if node.op == "symbol")
+        declared = model.lets.get(name) or model.states.get(name) or model.parameters.get(name)
+        return error(f"`{name}` is defined in terms of itself", declared.span if declared else None)
 
     def volume(self, name: str) -> Expr:
         """What turns the name's value into an amount."""

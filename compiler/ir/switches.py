@@ -84,6 +84,13 @@ class _Holder:
             i for c in system.channels for i, _ in c.changes if not system.components[i].is_count
         }
         self._causes = {state(i): frozenset(["state"]) for i in moving}
+        self._paces = {TIME: ONE} | {
+            state(i): c.equation
+            for i, c in enumerate(system.components)
+            if c.equation is not None and not c.equation.varies
+        }
+        """Time, and the vars that only count it."""
+        self._timed_causes = self._causes | dict.fromkeys(self._paces, frozenset(["time"]))
         self._initial = {state(i): c.initial for i, c in enumerate(system.components)}
         self._initial[TIME] = ZERO
         self._rewritten: dict[Expr, Expr] = {}
@@ -93,7 +100,7 @@ class _Holder:
 
     def held(self, expr: Expr, place: str) -> Expr:
         nodes = postorder([expr], lambda node: bool(node.varies))
-        if "time" not in expr.varies and all(node.op not in _SWITCHING for node in nodes):
+        if all(node.op not in _SWITCHING and node not in self._paces for node in nodes):
             return expr
         self._place, live = place, spread_delays(expr)
         for node in postorder([live], lambda node: not self._is_staircase(node)):
@@ -117,11 +124,10 @@ class _Holder:
 
     def _motion(self, root: Expr) -> frozenset[str]:
         """What makes it change between jumps: any of "state", "time" and "delay"."""
+        return fold(root, _causes, self._causes)
 
-        def combine(node: Expr, args: list[frozenset[str]]) -> frozenset[str]:
-            return frozenset({node.op} & {"time", "delay"}).union(*args)
-
-        return fold(root, combine, self._causes)
+    def _is_timed(self, root: Expr) -> bool:
+        return fold(root, _causes, self._timed_causes) == {"time"}
 
     def _is_staircase(self, node: Expr) -> bool:
         """Whether it is a step of steps in time, as `floor(floor(time) / 24)` is. Holding only
@@ -149,23 +155,24 @@ class _Holder:
         centred where a shifted function of time is 0. One such as `sin(time)^100` is centred where
         the function turns. A step that ends there cannot overlook it."""
         operand = node.args[0]
-        if self._motion(operand) != {"time"} or "noise" in operand.varies:
+        if not self._is_timed(operand) or "noise" in operand.varies:
             return
-        inner = [x for x in postorder([operand]) if "time" in x.varies]
+        inner = list(filter(self._is_timed, postorder([operand])))
         if not self._centred.isdisjoint(inner):
             return
-        ops, slope = {x.op for x in inner}, directional(operand, {TIME: ONE})
-        is_gentle = node.op == "mul" or (
-            node.op == "pow" and node.args[1].is_constant and abs(node.args[1].value) <= _GENTLE
-        )
-        stops = []
-        if "time" in slope.varies:
-            outer = postorder([operand], lambda x: x.op in _AFFINE and "time" in x.varies)
-            is_shifted = any(x.op in _SHIFTS and "time" in x.varies for x in outer)
-            signs = [operand] * is_shifted + [slope] * (not is_gentle and bool(ops & _TURNING))
+        slope = directional(operand, self._paces)
+        outer = filter(self._is_timed, postorder([operand], lambda x: x.op in _AFFINE))
+        is_shifted = any(x.op in _SHIFTS for x in outer)
+        if self._is_timed(slope):
+            is_gentle = node.op == "mul" or (
+                node.op == "pow" and node.args[1].is_constant and abs(node.args[1].value) <= _GENTLE
+            )
+            may_turn = not is_gentle and any(x.op in _TURNING for x in inner)
+            signs = [operand] * is_shifted + [slope] * may_turn
             stops = [Switch((), make("gt", x, ZERO)) for x in signs]
-        elif ops & _SHIFTS and ops <= _AFFINE:
-            stops = [Switch((), start=-substitute(operand, {TIME: ZERO}) / slope)]
+        else:
+            now = ZERO if self._motion(operand) == {"time"} else TIME
+            stops = [Switch((), start=now - substitute(operand, {TIME: now}) / slope)] * is_shifted
         for stop in stops:
             self._centred.add(node)
             if all(action.event != stop for action in self.actions):
@@ -193,6 +200,10 @@ class _Holder:
         self.components.append(Component(name, self._initial[held], False, None, ONE))
         self.actions.append(Action(name, Switch((), condition), ((index, as_number(node)),)))
         return self._held.setdefault(node, as_condition(held) if node.is_boolean else held)
+
+
+def _causes(node: Expr, args: list[frozenset[str]]) -> frozenset[str]:
+    return frozenset({node.op} & {"time", "delay"}).union(*args)
 
 
 def _at_start(node: Expr, args: list[Expr]) -> Expr:

@@ -64,9 +64,10 @@ def test_invariants_of_equations():
     [
         ("exp(-(ln(time) - 2)^2 / 1e-8)", np.exp(2) * np.sqrt(np.pi * 1e-8)),
         ("exp(1e7 * (cos(time - 3) - 1))", 2 * np.sqrt(2 * np.pi / 1e7)),
+        ("exp(-(age - 6)^2 / 1e-8)", np.sqrt(np.pi * 1e-8) / 2),
         ("sin(time)^1e6", 3 * np.sqrt(2 * np.pi / 1e6)),
     ],
 )
 def test_narrow_smooth_pulses_are_not_stepped_over(pulse, area):
-    result = rxnc.compile(f"var x = 1\nx' = {pulse}").simulate(10, points=2, rtol=1e-9)
+    result = rxnc.compile(f"var x = 1, age = 1\nage' = 2\nx' = {pulse}").simulate(10, rtol=1e-9)
     assert result.mean["x"][-1] - 1 == pytest.approx(area, rel=1e-4)

@@ -17,6 +17,7 @@ libsbml = require("libsbml", extra="sbml")
 
 # libsbml recurses on elements, and overflows the native stack some thousands deep.
 MAX_DEPTH = 1000
+MAX_SUBMODEL_DEPTH, MAX_SUBMODEL_ELEMENTS = 100, 50_000
 _MAX_ERRORS = 10
 _PACKAGE = re.compile(r"http://www\.sbml\.org/sbml/level3/version\d+/(\w+)/version\d+")
 _DRAWING_PACKAGES = {"layout", "render", "groups"}
@@ -83,7 +84,9 @@ def open_document(path: Path) -> Document:
     if document.handle.getModel() is None:
         raise error(f"{path} holds no SBML model")
     if document.handle.isPackageEnabled("comp"):
-        document.external_files = _external_files(document)
+        documents = _with_externals(document)
+        _refuse_bulk(document, documents)
+        document.external_files = tuple(documents)[1:]
         _flatten(document)
     return document
 
@@ -144,28 +147,59 @@ def _reason(fault: Any) -> str:
     return f"{text} (libsbml error {fault.getErrorId()})"
 
 
-def _external_files(root: Document) -> tuple[Path, ...]:
-    """The files that comp refers to, directly or not. Each is local, and has been screened."""
+def _with_externals(root: Document) -> dict[Path, Document]:
+    """The root, and the files that comp refers to, directly or not. Each is local."""
     found = {root.path.resolve(): root}
     pending = [root]
     while pending:
         document = pending.pop()
         comp = document.handle.getPlugin("comp")
         for external in comp.getListOfExternalModelDefinitions() if comp else ():
-            address = urlsplit(external.getSource())
-            if address.scheme not in ("", "file") or address.netloc:
-                raise error(
-                    f"the external model `{external.getSource()}` is not a local file",
-                    document.span(external),
-                    "save a copy beside this file, and put its name in comp:source",
-                )
-            path = (document.path.parent / unquote(address.path)).resolve()
-            if not path.is_file():
-                raise error(f"the external model {path} does not exist", document.span(external))
+            path = _source_path(document, external)
             if path not in found:
                 found[path] = _read(path)
                 pending.append(found[path])
-    return tuple(found)[1:]
+    return found
+
+
+def _source_path(document: Document, external: Any) -> Path:
+    address = urlsplit(external.getSource())
+    if address.scheme not in ("", "file") or address.netloc:
+        raise error(
+            f"the external model `{external.getSource()}` is not a local file",
+            document.span(external),
+            "save a copy beside this file, and put its name in comp:source",
+        )
+    path = (document.path.parent / unquote(address.path)).resolve()
+    if not path.is_file():
+        raise error(f"the external model {path} does not exist", document.span(external))
+    return path
+
+
+def _refuse_bulk(root: Document, documents: dict[Path, Document]) -> None:
+    """A few lines of nested submodels can stand for more than any memory holds."""
+    sizes: dict[tuple[Path, str], int] = {}
+
+    def size(document: Document, name: str, depth: int) -> int:
+        key, comp = (document.path, name), document.handle.getPlugin("comp")
+        if depth > MAX_SUBMODEL_DEPTH:
+            raise error(f"the submodels of {root.path} are nested over {MAX_SUBMODEL_DEPTH} deep")
+        if key not in sizes:
+            sizes[key] = 0  # libsbml reports cycles
+            if external := comp and comp.getExternalModelDefinition(name):
+                other = documents[_source_path(document, external)]
+                sizes[key] = size(other, external.getModelRef(), depth + 1)
+            elif model := (comp and comp.getModelDefinition(name)) or document.handle.getModel():
+                parts = model.getPlugin("comp").getListOfSubmodels() if comp else ()
+                sizes[key] = 1 + model.getListOfAllElements().getSize()
+                sizes[key] += sum(size(document, x.getModelRef(), depth + 1) for x in parts)
+        return sizes[key]
+
+    own = root.handle.getModel().getListOfAllElements().getSize()
+    if size(root, "", 0) - own > MAX_SUBMODEL_ELEMENTS:
+        raise error(
+            f"the submodels of {root.path} expand to over {MAX_SUBMODEL_ELEMENTS:,} elements"
+        )
 
 
 def _flatten(document: Document) -> None:

@@ -19,6 +19,7 @@ from rxnc.compiler.kernels.crossings.locator import (
     first_change,
     with_ties,
 )
+from rxnc.compiler.kernels.horizon import last_time
 from rxnc.compiler.kernels.point import Point
 from rxnc.compiler.kernels.run import Run
 
@@ -162,7 +163,8 @@ class Watch:
         moves = (value != alarm[i] for i, value in operands)
         is_stale = lanes & reduce(Value.__or__, moves, alarm[0] <= point.time)
         with run.code.when(is_stale):
-            end = maximum(self._foresight(), point.time)
+            foresight = minimum(maximum(point.time, 1.0) * _FORESIGHT, last_time(run))
+            end = maximum(foresight, point.time)
             ahead = Segment(run, is_stale, point.time, end, lambda i: [run.engine.state[i]])
             time, ties = first_change(ahead, [atom])
             alarm.set(0, minimum(time, select(end > point.time, end, math.inf)), is_stale)
@@ -170,10 +172,3 @@ class Watch:
                 alarm.set(i, value, is_stale)
             if ties:
                 self._tie_times[atom].set(0, select(ties[atom], time, math.nan), is_stale)
-
-    def _foresight(self) -> Value:
-        run = self._run
-        horizon = run.constants[run.horizon]
-        if run.request.recorded:
-            horizon = maximum(run.argument_array("times")[run.argument("points") - 1], horizon)
-        return minimum(maximum(run.time.value, 1.0) * _FORESIGHT, horizon)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from rxnc.compiler.codegen.lanes import Operand, Value, fma, maximum, minimum, select
+from rxnc.compiler.kernels.horizon import last_time
 from rxnc.compiler.kernels.ode.control import Controller, Costs, Switch
 from rxnc.compiler.kernels.ode.explicit import ExplicitStepper
 from rxnc.compiler.kernels.ode.field import Field
@@ -114,7 +115,8 @@ class Integrator:
         code, control = self.code, self._control
         wish = control.h.value
         if not self.field.is_autonomous:
-            wish = minimum(wish, limit * (1 / _LEAST_STEPS))
+            span = limit if self.rider else maximum(last_time(self.run), limit)
+            wish = minimum(wish, span * (1 / _LEAST_STEPS))
         if self.rider:
             limit = self.rider.stop(limit)
         end = minimum(time + wish, limit)
