@@ -54,7 +54,8 @@ def _map_action(action: Action, change: Callable[[Expr], Expr]) -> Action:
     formulas = {name: getattr(action.event, name) for name in _EVENT_FORMULAS}
     formulas = {name: x and change(x) for name, x in formulas.items()}
     event = replace(action.event, **formulas)
-    return Action(action.name, event, tuple((i, change(x)) for i, x in action.assignments))
+    pairs = (tuple((i, change(x)) for i, x in xs) for xs in (action.assignments, action.units))
+    return Action(action.name, event, *pairs)
 
 
 def _on_own_clock(action: Action) -> Action:
@@ -106,7 +107,10 @@ class Dynamics:
             for i in self.order
         )
         actions = tuple(
-            action._replace(assignments=tuple((places[i], x) for i, x in action.assignments))
+            action._replace(
+                assignments=tuple((places[i], x) for i, x in action.assignments),
+                units=tuple((places[i], x) for i, x in action.units),
+            )
             for action in (_map_action(action, lift) for action in self._actions)
         )
         return replace(self._system, components=components, channels=(), actions=actions)
