@@ -49,9 +49,6 @@ class Action(NamedTuple):
     """Lowered, and with no `assignments` of its own."""
     assignments: tuple[tuple[int, Expr], ...]
     """(component, new value). Counts are not rounded yet."""
-    units: tuple[tuple[int, Expr], ...] = ()
-    """(component, a factor of its new value), such as a volume, which counts as it is at the firing
-    even if the value was read at the trigger."""
 
 
 @dataclass(frozen=True)

@@ -54,8 +54,7 @@ def _map_action(action: Action, change: Callable[[Expr], Expr]) -> Action:
     formulas = {name: getattr(action.event, name) for name in _EVENT_FORMULAS}
     formulas = {name: x and change(x) for name, x in formulas.items()}
     event = replace(action.event, **formulas)
-    pairs = (tuple((i, change(x)) for i, x in xs) for xs in (action.assignments, action.units))
-    return Action(action.name, event, *pairs)
+    return Action(action.name, event, tuple((i, change(x)) for i, x in action.assignments))
 
 
 def _on_own_clock(action: Action) -> Action:
@@ -107,10 +106,7 @@ class Dynamics:
             for i in self.order
         )
         actions = tuple(
-            action._replace(
-                assignments=tuple((places[i], x) for i, x in action.assignments),
-                units=tuple((places[i], x) for i, x in action.units),
-            )
+            action._replace(assignments=tuple((places[i], x) for i, x in action.assignments))
             for action in (_map_action(action, lift) for action in self._actions)
         )
         return replace(self._system, components=components, channels=(), actions=actions)
