@@ -74,11 +74,12 @@ class Coordinates:
         ]
         self._map = [np.array(column) for column in zip(*maps, strict=True)]
         self._others = [i for i, entry in enumerate(maps) if not entry.is_normal]
+        self._shaped = [i for i in self._others if space.priors[i].is_proper]
         self._lo, self._hi = np.array([(prior.lo, prior.hi) for prior in space.priors]).T
         self.is_improper = np.array([not prior.is_proper for prior in space.priors])
 
     def place(self, z: Reals) -> Placed:
-        centre, width, is_probit, is_exponential, base, sign, _ = self._map
+        centre, width, is_probit, is_exponential, base, sign, is_normal = self._map
         half_squares = 0.5 * z * z + _HALF_LOG_TAU
         y = centre + width * np.where(is_probit, special.ndtr(z), z)
         inner = width * np.where(is_probit, np.exp(-half_squares), 1.0)
@@ -87,20 +88,19 @@ class Coordinates:
         # Rounding must not carry a value past its bound.
         x = np.where(is_probit, np.minimum(np.maximum(x, self._lo), self._hi), x)
         stretch = np.where(is_exponential, grown * inner, inner)
-        energies, slope = half_squares, z.copy()
-        for i in self._others:
-            prior, column = self.space.priors[i], (..., i)
-            with np.errstate(all="ignore"):
-                energies[column] = -prior.log_density(x[column]) - np.log(abs(stretch[column]))
-                bending = inner[column] * is_exponential[i] - z[column] * is_probit[i]
-                slope[column] = -prior.slope(x[column]) * stretch[column] - bending
-        energy = energies.sum(axis=-1)
-        if self._others:
-            is_inside = (energy > -np.inf) & (np.where(is_exponential, y, 0) < _MAX_EXPONENT).all(
-                -1
-            )
-            energy = np.where(is_inside, energy, np.inf)
-        return Placed(x, stretch, energy, slope)
+        if not self._others:
+            return Placed(x, stretch, half_squares.sum(axis=-1), z)
+        with np.errstate(all="ignore"):
+            energies = np.where(is_normal, half_squares, -np.log(abs(stretch)))
+            slope = np.where(is_normal, z, z * is_probit - inner * is_exponential)
+            for i in self._shaped:
+                prior, column = self.space.priors[i], (..., i)
+                energies[column] -= prior.log_density(x[column])
+                slope[column] -= prior.slope(x[column]) * stretch[column]
+            energy = energies.sum(axis=-1)
+        is_inside = (self._lo <= x) & (x <= self._hi) & (y * is_exponential < _MAX_EXPONENT)
+        is_sound = is_inside.all(axis=-1) & (energy > -np.inf)
+        return Placed(x, stretch, np.where(is_sound, energy, np.inf), slope)
 
     def of(self, natural: Reals) -> Reals:
         """Values on a bound are moved just inside it."""
