@@ -158,7 +158,6 @@ class Cells:
         seed, count = int(work.rng.integers(2**63)), len(rows) * copies
         task = replace(self._task, inputs=rows, times=times, seed=seed, runs_per_row=copies)
         runs = Runs(self.kernel, task, work.control, keeps_failures=True)
-        runs._batch_runs = count
         samples = np.full((count, len(times), self.kernel.manifest.recorded), np.nan)
         for batch in runs.take(count):
             if not batch.is_clean:

@@ -115,7 +115,7 @@ def compare(
             "a Bayes factor needs the same measurements, and no two of these were given them: "
             + ", ".join(entry.name for entry in entries)
         )
-    seed, results = draw_seed() if seed is None else seed, {}
+    seed, results = draw_seed() if seed is None else seed, dict[str, Any]()
     for i, (name, model, experiments, _) in enumerate(entries):
         # Seeds differ, so that the errors of two evidences are independent.
         for step in model.steps(experiments, (), (seed + i) % 2**63):

@@ -72,7 +72,7 @@ class Predictor:
             for field in ("times", "values")
         )
         members: dict[tuple[str, str], list[int]] = {}
-        for i in np.lexsort((times, [x.condition for x in owners])).tolist():
+        for i in np.lexsort(np.array([times, [x.condition for x in owners]])).tolist():
             members.setdefault((owners[i].dataset, owners[i].observable), []).append(i)
         return {
             key: Band(

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from rxnc.pictures.canvas import label, named_rows
+from rxnc.pictures.canvas import MAX_PANELS, label, named_rows
+from rxnc.pictures.fits import over_data
+from rxnc.runtime.abi import InputError
 
 _PAIRED, _TRACED, _POINTS, _FOREST_ROWS = 5, 4, 1500, 55
+_PREDICTED = 500
 
 
 def _scales(result: Any) -> dict[str, str]:
@@ -75,6 +80,19 @@ def _forest(result: Any, figure: Any) -> None:
         axes.set(xlim=(0, 1), xlabel="90% interval, as prior quantiles")
 
 
+def _predictions(bands: Any, figure: Any) -> None:
+    flat = [(dataset, name, band) for dataset in bands for name, band in bands[dataset].items()]
+    found = SimpleNamespace(
+        dataset=[dataset for dataset, _, band in flat for _ in band.time],
+        observable=[name for _, name, band in flat for _ in band.time],
+        time=np.concatenate([band.time for *_, band in flat]),
+        measured=np.concatenate([band.measured for *_, band in flat]),
+    )
+    figure.suptitle("the median prediction, and 90% of new measurements", fontsize=10)
+    median = np.concatenate([band.prediction[1] for *_, band in flat])
+    over_data(figure, found, median, np.hstack([band.measurement[::2] for *_, band in flat]))
+
+
 def infer(result: Any, figure: Any) -> None:
     names = list(result.draws)
     worst = sorted(
@@ -83,6 +101,12 @@ def infer(result: Any, figure: Any) -> None:
     is_many = len(names) > _PAIRED
     heights = [max(3.2, 1.5 * min(len(names), _PAIRED))]
     heights += [0.125 * min(len(names), _FOREST_ROWS) + 1] * is_many
+    bands = {}
+    # Not every likelihood's data can be simulated.
+    with suppress(InputError):
+        bands = result.predictive(draws=_PREDICTED)
+    observables = len({name for dataset in bands.values() for name in dataset})
+    heights += [1 + 1.8 * min(observables, MAX_PANELS) ** 0.5] * bool(bands)
     figure.set_size_inches(12, sum(heights) + 0.5)
     top, *below = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0]
     left, right = top.subfigures(1, 2, width_ratios=[2, 3])
@@ -102,3 +126,5 @@ def infer(result: Any, figure: Any) -> None:
         right.suptitle("the most correlated parameters", fontsize=10)
         _forest(result, below[0])
     _pairs(result, right, names)
+    if bands:
+        _predictions(bands, below[-1])

@@ -48,6 +48,7 @@ def assert_unbiased(text, data, exact, engine="ssa"):
     plan = rxnc.compile(text)._plan("infer k", None, data=data)
     found, space = data_and_space(plan, Control(1), engine)
     cells = Cells(plan.variants, found.problem, space.names, engine, plan.options)
+    cells = pickle.loads(pickle.dumps(cells))
     points = space.nominal[np.newaxis].repeat(2000, axis=0)
     ratios = np.exp(cells.estimate(points, 20, Work.begin([1], Control(1)))) / exact
     error = ratios.std() / len(ratios) ** 0.5
@@ -83,6 +84,22 @@ pmf = stats.poisson.pmf
 def test_a_restart_forgets_nothing(more, counts, exact, memory):
     cells = assert_unbiased(BIRTHS + more, {"time": [1.0, 2.0, 3.0], "y": counts}, exact)
     assert cells.memory == memory
+
+
+def test_the_filter_honours_units_conditions_and_replicates(tmp_path):
+    (file := tmp_path / "d.csv").write_text(
+        "time,cell,dose,gel,y\n1,a,1,p,1\n1,a,1,q,0\n2,a,1,p,2\n2,b,2,q,3\n0,c,1,p,0\n"
+    )
+    text = f"""size 2
+    species X = 0
+    param k = 1 ~ uniform(0, 3), dose = 0, gain = 2 per gel
+    -> X @ k * dose / 2
+    observe y ~ poisson(gain * X)
+    data d = "{file}" given dose = column(dose) per cell
+    """
+    first, later = COUNTS[:, None], COUNTS[:, None] + COUNTS
+    a = pmf(first, 1) * pmf(COUNTS, 1) * pmf(1, first) * pmf(0, first) * pmf(2, later)
+    assert_unbiased(text, None, a.sum() * pmf(COUNTS, 4) @ pmf(3, COUNTS))
 
 
 def test_the_filter_is_unbiased_for_an_sde():
