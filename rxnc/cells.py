@@ -16,7 +16,7 @@ from rxnc.compiler.ir.evaluate import evaluate
 from rxnc.compiler.ir.expr import Expr, make, symbol
 from rxnc.compiler.ir.problem import Problem, Series
 from rxnc.conditions import inputs_of, obstacle
-from rxnc.likelihoods import _Switchboard
+from rxnc.likelihoods import Switchboard
 from rxnc.measurements import CELL
 from rxnc.options import Options
 from rxnc.runtime.abi import Status
@@ -102,7 +102,7 @@ class Cells:
         for series in problem.series:
             if complaint := noise.impossible(series):
                 raise error(complaint, series.span)
-        model, self._problem = _Switchboard(variants.model, problem).rewired()
+        model, self._problem = Switchboard(variants.model, problem).rewired()
         self.series, self._names, self._cohorts = problem.series, names, _cohorts(problem)
         self.memory = restarts.memory(model, engine)
         """What keeps the filter from resampling. It then weighs whole paths, which is as exact."""

@@ -52,8 +52,10 @@ class Calibration:
     is_approximate: bool
 
 
-def calibration(plan: Plan[Any], control: Control, only_steers: bool = False) -> Calibration:
-    """See `likelihood_of` for `only_steers`."""
+def calibration(
+    plan: Plan[Any], control: Control, only_steers: bool = False, solved: Plan[Any] | None = None
+) -> Calibration:
+    """See `likelihood_of` for `only_steers`. `solved` has another model for the likelihood."""
     space = space_of(plan)
     data = gather(plan, control, space.names)
     free = data.with_copies(space.names)
@@ -64,7 +66,7 @@ def calibration(plan: Plan[Any], control: Control, only_steers: bool = False) ->
         np.array([data.values(plan, name)[0] for name in free]),
     )
     counted = {name: x for name, x in data.objective_priors.items() if name in free}
-    likelihood = data.likelihood(plan, space.names, only_steers, difference_floors(space))
+    likelihood = data.likelihood(solved or plan, space.names, only_steers, difference_floors(space))
     for part in getattr(likelihood, "parts", [likelihood]):
         if hasattr(part, "require_small"):
             part.require_small(np.clip(space.nominal, *space.box), control)

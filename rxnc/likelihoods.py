@@ -32,7 +32,7 @@ def likelihood_of(
     """`names` are parameters or initial values. Of the options it reads `rtol`, `atol`,
     `max_steps` and `lanes`. If gradients `only_steer`, as in a sampler that judges each move by
     the value, their error goes unchecked, which is quicker."""
-    model, problem = _Switchboard(variants.model, problem).rewired()
+    model, problem = Switchboard(variants.model, problem).rewired()
     variant = Variant(model, "ode", variants.provider)
     script = Script(variant.lower, variant.system, problem, names)
     choices = [("lanes", options.lanes)] if options.lanes else []
@@ -79,7 +79,7 @@ def _labels(problem: Problem, conditions: Sequence[int]) -> Labels:
     )
 
 
-class _Switchboard:
+class Switchboard:
     """Conditions that replace a `let` or a reaction's rate share one model, in which parameters
     choose among the formulas."""
 

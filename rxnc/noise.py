@@ -15,7 +15,7 @@ from rxnc.compiler.ir.expr import INFINITY, ZERO, Expr, make, symbol, total
 from rxnc.compiler.ir.problem import Series
 from rxnc.compiler.kernels.measurements.noise import MEASURED, NoiseModel
 from rxnc.runtime.kernel import Reals
-from rxnc.synthetic import _quantiles
+from rxnc.synthetic import quantiles
 
 _UNITS = {"lin": None, "log": 1.0, "log10": math.log(10)}
 # Inverting these distributions is a hundred times slower than drawing from them.
@@ -86,7 +86,7 @@ def measure(
         if unit:
             bounds = [np.log(np.fmax(x, 0)) / unit for x in bounds]
         scores = rng.standard_normal(args[0].shape) if scores is None else scores
-        drawn = np.asarray(_quantiles(family, args, bounds, scores), np.float64)
+        drawn = np.asarray(quantiles(family, args, bounds, scores), np.float64)
         return np.exp(drawn * unit) if unit else drawn
 
 

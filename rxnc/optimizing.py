@@ -206,7 +206,7 @@ def run(plan: Plan[Options], control: Control) -> Optimum:
         confidence=chosen.confidence if surface.is_random else 1.0,
         feasible=feasible,
         constraints=[
-            {"requirement": _requirement_text(plan, r), **entry._asdict()}
+            {"requirement": requirement_text(plan, r), **entry._asdict()}
             for r, entry in zip(requirements, checked, strict=True)
         ],
         points=len(points),
@@ -222,7 +222,7 @@ def run(plan: Plan[Options], control: Control) -> Optimum:
     )
 
 
-def _requirement_text(plan: Plan[Options], requirement: Requirement) -> str:
+def requirement_text(plan: Plan[Options], requirement: Requirement) -> str:
     formula, bound = plan.experiment.requirements[requirement.column]
     return f"P({format_expr(formula)}) {_SIGNS[bound.op]} {requirement.threshold:g}"
 

@@ -19,7 +19,7 @@ from rxnc.compiler.kernels.measurements.noise import MEASURED
 from rxnc.conditions import Inputs, data_and_space, inputs_of, obstacle, resolved
 from rxnc.datasets import sources
 from rxnc.execution import Located
-from rxnc.likelihoods import _Switchboard
+from rxnc.likelihoods import Switchboard
 from rxnc.noise import energy_of, impossible
 from rxnc.planning import Plan
 from rxnc.runtime.control import Control
@@ -81,7 +81,7 @@ class _Exporter:
     def __init__(self, plan: Plan[Any], solver: str) -> None:
         self._plan, self._solver, self._write = plan, solver, Writer()
         data, self._space = data_and_space(plan, Control(0))
-        model, self._problem = _Switchboard(plan.model, data.problem).rewired()
+        model, self._problem = Switchboard(plan.model, data.problem).rewired()
         self._refuse()
         variant = Variant(model, "ode", plan.variants.provider)
         self._lower, self._system, self._notes = variant.lower, variant.system, data.notes

@@ -217,17 +217,17 @@ def _draw(
     with np.errstate(all="ignore"):
         if distribution.family == "lognormal":
             drawn = np.exp(
-                _quantiles("normal", args, [np.log(np.fmax(x, 0)) for x in bounds], scores)
+                quantiles("normal", args, [np.log(np.fmax(x, 0)) for x in bounds], scores)
             )
         else:
-            drawn = _quantiles(distribution.family, args, bounds, scores)
+            drawn = quantiles(distribution.family, args, bounds, scores)
     if not np.isfinite(drawn).all():
         time = values[make("column", value="time")][np.isfinite(drawn).argmin()]
         raise ExperimentError(f"the distribution of `{name}` is not valid at time {time:g}")
     return np.asarray(drawn, np.float64)
 
 
-def _quantiles(family: str, args: list[Reals], bounds: list[Reals], scores: Reals) -> Any:
+def quantiles(family: str, args: list[Reals], bounds: list[Reals], scores: Reals) -> Any:
     if family == "normal" and not bounds:
         return np.where(args[1] >= 0, args[0] + args[1] * scores, np.nan)
 

@@ -20,7 +20,7 @@ from rxnc.compiler.ir.model import Model
 from rxnc.compiler.ir.problem import Period, Problem, Series
 from rxnc.compiler.kernels.measurements.noise import MEASURED, Noise, NoiseModel
 from rxnc.compiler.kernels.measurements.scopes import slot_of
-from rxnc.likelihoods import _Switchboard
+from rxnc.likelihoods import Switchboard
 from rxnc.measurements import CELL
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.likelihood import Predictions
@@ -81,7 +81,7 @@ class Binding:
     def __init__(
         self, model: Model, problem: Problem, names: Sequence[str], engine: str, method: str
     ) -> None:
-        model, problem = _Switchboard(model, problem).rewired()
+        model, problem = Switchboard(model, problem).rewired()
         lower = lowering_for(model, engine)
         self.names, self.method, self.system = tuple(names), method, assemble(lower)
         self._refuse(lower, problem)

@@ -15,6 +15,12 @@ from rxnc.runtime.kernel import Reals
 from rxnc.runtime.likelihood import Likelihood
 
 ODE, PROJECTION, FILTER = "likelihood", "projection", "filter"
+OPENINGS = {
+    "two_stage": "the two-stage method",
+    "splines": "generalised profiling",
+    "em": "expectation maximisation",
+}
+"""Methods of `fit` that give an estimate of their own, from which a local method may go on."""
 APPROXIMATION = (
     "approximate: the likelihood is a Kalman filter's, which takes the state to be normal, "
     "and is exact only for linear equations with noise of a fixed size"

@@ -38,6 +38,18 @@ def dot(left: Sequence[Expr], right: Sequence[Expr]) -> Expr:
     return total(a * b for a, b in zip(left, right, strict=True) if ZERO not in (a, b))
 
 
+def _macroscopic(system: System) -> System:
+    """With the reactions alone, and with powers in place of falling factorials."""
+    plain = [c._replace(is_count=False, equation=None) for c in system.components]
+    return replace(system, components=tuple(plain))
+
+
+def drift_of(system: System) -> list[Expr]:
+    """Without the noise."""
+    own = Equations(system).drift
+    return [x + own.get(i, ZERO) for i, x in enumerate(_macroscopic(system).drift())]
+
+
 class Moments:
     """For reactions this is the linear noise approximation. A row of the kernel's inputs holds the
     model's, the start and the length of an interval, and then what the user of the class adds.
@@ -51,9 +63,7 @@ class Moments:
         self.slots = len(next(iter(binding.inputs.values())))
         self.inputs = self.slots + 2
         equations = Equations(system)
-        plain = [c._replace(is_count=False, equation=None) for c in system.components]
-        macroscopic = replace(system, components=tuple(plain))
-        drift = [x + equations.drift.get(i, ZERO) for i, x in enumerate(macroscopic.drift())]
+        macroscopic, drift = _macroscopic(system), drift_of(system)
         sources = [(ONE, column) for column in equations.columns.values()]
         if system.engine != "ode":
             rates = (make("max", macroscopic.propensity(c), 0) for c in system.channels)

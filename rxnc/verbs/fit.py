@@ -13,11 +13,13 @@ from rxnc import options
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.extras import require
 from rxnc.datasets import Calibration, calibration, sources
-from rxnc.estimators.choice import ODE
+from rxnc.estimators.choice import ODE, OPENINGS
+from rxnc.estimators.smoothing import KERNELS
 from rxnc.layout import table
-from rxnc.options import FRACTION, Kind, one_of, option, whole
+from rxnc.options import FRACTION, POSITIVE, Kind, one_of, option, whole
 from rxnc.penalties import PENALTIES, penalties_of
 from rxnc.planning import Plan
+from rxnc.questions import option_error
 from rxnc.runtime.compiled_likelihood import CompiledLikelihood
 from rxnc.runtime.control import Control
 from rxnc.runtime.fitting.descent import DESCENTS
@@ -73,10 +75,50 @@ class SearchOptions(options.Options):
         return replace(self.method, starts=self.starts, evaluations=self.evaluations)
 
 
+@dataclass(frozen=True)
+class _Opened(Strategy):
+    opening: str = ""
+    """One of `OPENINGS`. With no descent, its estimate is the answer."""
+
+    @property
+    def name(self) -> str:
+        return " + ".join(filter(None, [self.opening, self.descent]))
+
+
+def _any_method(value: Any) -> Strategy | None:
+    match value:
+        case str(opening) | [str(opening)] if opening in OPENINGS:
+            return _Opened(descent=None, opening=opening)
+        case [str(opening), str(descent)] if opening in OPENINGS and descent in DESCENTS:
+            return _Opened(descent=descent, opening=opening)
+    return _method(value)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options(SearchOptions):
+    method: Strategy = option(
+        Strategy(),
+        Kind(
+            f"{_NAMES.description}, {', '.join(f'`{name}`' for name in OPENINGS)}, or a list such "
+            "as `[cmaes, lbfgs]` or `[two_stage, trust_region]`",
+            _any_method,
+        ),
+        "A local method, a global one, another estimator, or `[either of those, local]`.",
+    )
+    kernel: str | None = option(None, one_of(*KERNELS), "Of `two_stage`; by default the first.")
+    bandwidth: float | None = option(None, POSITIVE, "Of `two_stage`; by default cross-validated.")
+    slack: float | None = option(
+        None, FRACTION, "How far `splines` may stray from the equations; by default 0.001."
+    )
     penalty: tuple[Any, ...] = option((), PENALTIES, "Added to the negative log-likelihood.")
-    objective: str = option("likelihood", one_of("likelihood"), "What the fit optimises.")
+    objective: str | None = option(None, one_of("likelihood", "bands"), "What the fit optimises.")
+    band: float | None = option(None, POSITIVE, "A band's half-width in sds; by default 3.")
+    coverage: float | None = option(
+        None, FRACTION, "The share of cells that must pass through a band; by default 0.9."
+    )
+    runs: int | None = option(
+        None, whole(16, 10**6), "At each point, for `where` and `bands`; by default 1,000."
+    )
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -100,6 +142,10 @@ class Fitted(Result):
     unidentified: list[str]
     identifiability: list[str]
     """What the data leave open, in words."""
+    constraints: list[dict[str, Any]] = field(default_factory=list)
+    """Each requirement after `where`, as fresh runs judge it."""
+    bands: dict[str, float] | None = None
+    """By observable, the share of its bands that are met."""
     start_values: Reals = field(metadata=HIDDEN)
     """Where each start ended, best first. Infinite if it failed."""
     start_parameters: Reals = field(metadata=HIDDEN)
@@ -125,6 +171,15 @@ class Fitted(Result):
             f"{self.method}: {self.reached:,} of {self.starts:,} starts came within "
             f"{AGREEMENT:g} of the best value{failed}",
             *self.identifiability,
+            *(
+                f"{x['requirement']} {'holds' if x['verdict'] else 'is undecided'}: "
+                f"{x['estimate']:.4g} from {x['runs']:,} fresh runs"
+                for x in self.constraints
+            ),
+            *(
+                f"{name}: {met:.0%} of the bands are met"
+                for name, met in (self.bands or {}).items()
+            ),
         ]
 
 
@@ -141,16 +196,52 @@ def interval_rows(
     return [["", "estimate", f"{100 * confidence:g}% interval"], *body]
 
 
+def _uses_bands(plan: Plan[Options]) -> bool:
+    """Cells that differ by `random` parameters have no likelihood."""
+    varies = any(p.random and n not in plan.given_names for n, p in plan.model.parameters.items())
+    usual = "bands" if varies and plan.experiment.requirements else "likelihood"
+    return (plan.options.objective or usual) == "bands"
+
+
+def _check_options(plan: Plan[Options]) -> None:
+    chosen, has_bands = plan.options, _uses_bands(plan)
+    opening = chosen.method.opening if isinstance(chosen.method, _Opened) else None
+    is_searched = has_bands or bool(plan.experiment.requirements)
+    for names, owner, is_used in [
+        (("kernel", "bandwidth"), "`method = two_stage`", opening == "two_stage"),
+        (("slack",), "`method = splines`", opening == "splines"),
+        (("band", "coverage"), "`objective = bands`", has_bands),
+        (("runs",), "`where` and of `objective = bands`", is_searched),
+    ]:
+        for name in names:
+            if getattr(chosen, name) is not None and not is_used:
+                raise option_error(plan, name, f"`{name}` is an option of {owner}")
+    if chosen.penalty and is_searched:
+        raise option_error(plan, "penalty", "a penalty cannot be combined with `where` or `bands`")
+    if opening and not chosen.method.descent and (chosen.penalty or is_searched):
+        hint = f"write `method = [{opening}, trust_region]`"
+        raise option_error(
+            plan, "method", f"`{opening}` takes no penalty, `where` or `bands`", hint
+        )
+
+
 def queries(plan: Plan[Any]) -> list[Query]:
-    if plan.experiment.requirements:
-        raise error("`fit` does not support `where` yet")
+    if plan.experiment.verb == "fit":
+        _check_options(plan)
     sources(plan)
     space_of(plan)
-    return []
+    if not plan.experiment.requirements:
+        return []
+
+    from rxnc.estimators import knowledge
+
+    return knowledge.queries(plan)
 
 
-def objective_of(plan: Plan[Any], control: Control) -> tuple[Objective, Calibration]:
-    found = calibration(plan, control)
+def objective_of(
+    plan: Plan[Any], control: Control, solved: Plan[Any] | None = None
+) -> tuple[Objective, Calibration]:
+    found = calibration(plan, control, solved=solved)
     space, counted = found.space, found.objective_priors
     priors = tuple(
         Part(np.array([i]), PriorTerm(space.priors[i], counted[name]))
@@ -178,27 +269,97 @@ def _rough(likelihood: Likelihood, asked: options.Options) -> Likelihood | None:
 
 
 def run(plan: Plan[Options], control: Control) -> Fitted:
-    objective, found = objective_of(plan, control)
-    strategy, space = strategy_for(plan.options, found), objective.coordinates.space
-    penalties = penalties_of(plan, space, plan.options.penalty)
-    best = estimate(objective, strategy, space.nominal[None], control, penalties)
-    result = described(objective, best, strategy.name, plan.options.confidence, control)
+    if plan.experiment.requirements or _uses_bands(plan):
+        result, found = _with_knowledge(plan, control)
+    else:
+        objective, found = objective_of(plan, control)
+        result = _fitted(plan, objective, found, control)[0]
     result.notes[:0] = found.notes
     result.engine, result.approximate = found.engine, found.is_approximate
     return result
 
 
+def _without_intervals(result: Fitted) -> None:
+    result.intervals = dict.fromkeys(result.parameters, (math.nan, math.nan))
+    result.covariance = result.covariance * math.nan
+
+
+def _with_knowledge(plan: Plan[Options], control: Control) -> tuple[Fitted, Calibration]:
+    from rxnc.estimators.bands import Bands, Variation
+    from rxnc.estimators.knowledge import reconcile
+
+    variation = Variation(plan) if _uses_bands(plan) else None
+    objective, found = objective_of(plan, control, variation.typical if variation else None)
+    if variation and found.method != ODE:
+        raise error("`objective = bands` is for the ODE", hint="add `engine = ode`")
+    result, best = _fitted(plan, objective, found, control)
+    bands = Bands(variation, found, best.natural, control) if variation else None
+    agreed = reconcile(plan, objective, best.ends.points[0], bands, control)
+    if agreed.has_moved:
+        value = float(objective.values(agreed.point[None], control.unlimited())[0])
+        best = replace(best, natural=objective.coordinates.natural(agreed.point), value=value)
+        alone, method = result.nllh, f"{result.method} + cmaes"
+        result = described(objective, best, method, plan.options.confidence, control)
+        result.notes.append(
+            f"the data alone would give an nllh of {alone:.8g}; this is not their optimum, so it "
+            "has no intervals"
+        )
+    if agreed.has_moved or (bands and bands.is_random):
+        _without_intervals(result)
+    if bands and bands.is_random:
+        result.notes.append("fitted by bands; `nllh` is with each `random` parameter at its median")
+    if any(entry["verdict"] is None for entry in agreed.constraints):
+        result.notes.append("a requirement is neither confirmed nor refuted here; raise `runs`")
+    if agreed.constraints:
+        result.notes.append(f"the requirements were tested again, on fresh runs of `{plan.engine}`")
+    result.constraints, result.bands = agreed.constraints, agreed.bands
+    return result, found
+
+
+def _fitted(
+    plan: Plan[Options], objective: Objective, found: Calibration, control: Control
+) -> tuple[Fitted, Estimate]:
+    strategy, space = strategy_for(plan.options, found), objective.coordinates.space
+    penalties = penalties_of(plan, space, plan.options.penalty)
+    guesses, confidence = space.nominal[None], plan.options.confidence
+    if isinstance(strategy, _Opened):
+        from rxnc.estimators.openings import run_opening
+
+        opened = run_opening(plan, strategy.opening, found, objective, control)
+        guesses = objective.coordinates.natural(opened.ends.points)
+        strategy = replace(strategy, starts=plan.options.starts or 1)
+    if isinstance(strategy, _Opened) and not strategy.descent:
+        best = Estimate(guesses[0], float(opened.ends.values[0]), opened.ends)
+        result = described(objective, best, strategy.name, confidence, control, opened.judge)
+        result.notes += opened.notes
+        if opened.judge is None:
+            _without_intervals(result)
+    else:
+        best = estimate(objective, strategy, guesses, control, penalties)
+        result = described(objective, best, strategy.name, confidence, control)
+    return result, best
+
+
 def described(
-    objective: Objective, best: Estimate, method: str, confidence: float, control: Control
+    objective: Objective,
+    best: Estimate,
+    method: str,
+    confidence: float,
+    control: Control,
+    judge: Likelihood | None = None,
 ) -> Fitted:
+    """The intervals are `judge`'s, if that is not the objective's likelihood."""
     likelihood, coordinates, ends = objective.likelihood, objective.coordinates, best.ends
     names, natural = coordinates.space.names, best.natural
     # An answer is still wanted after a time limit or Ctrl-C.
     unhurried = Control(control.seed)
     local = likelihood.evaluate(natural[None], Detail.CURVATURE, unhurried)
-    assert local.curvature is not None
+    curvature = (
+        judge.evaluate(natural[None], Detail.CURVATURE, unhurried) if judge else local
+    ).curvature
+    assert curvature is not None
     slopes = coordinates.slopes(natural)
-    information = local.curvature[0] * np.outer(slopes, slopes)
+    information = curvature[0] * np.outer(slopes, slopes)
     spread = uncertainty(coordinates, natural, information, confidence)
     removed = sum(int(np.sum(natural[p.members] == 0)) for p in best.penalties if p.kink)
     nllh, free = float(local.nllh[0]), len(names) - removed

@@ -27,7 +27,7 @@ def exact(times, values, sd, rate=0.8):
 def test_ornstein_uhlenbeck_with_replicates_in_any_order():
     model = rxnc.compile(OU + "observe y ~ normal(x, 0.2)")
     found = model.evaluate(data={"time": TIMES, "y": VALUES}, gradient=True)
-    assert (found.method, found.engine) == ("filter", "sde")
+    assert (found.method, found.engine, found.approximate) == ("filter", "sde", True)
     assert found.nllh == pytest.approx(exact(TIMES, VALUES, 0.2), abs=1e-6)
     slope = (exact(TIMES, VALUES, 0.2, 0.8001) - exact(TIMES, VALUES, 0.2, 0.7999)) / 2e-4
     assert found.gradient["rate"] == pytest.approx(slope, rel=1e-4)

@@ -1,0 +1,292 @@
+"""Generalised profiling: splines follow both the data and the equations, and the parameters are
+those whose splines fit the data best (Ramsay, Hooker, Campbell and Cao, 2007)."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from rxnc.compiler.ir.calculus import gradients
+from rxnc.compiler.ir.evaluate import evaluate
+from rxnc.compiler.ir.expr import TIME, Expr, find, state
+from rxnc.compiler.kernels.measurements.noise import MEASURED
+from rxnc.estimators.binding import Binding, Places, Reading, unsupported
+from rxnc.estimators.courses import sensor_of
+from rxnc.estimators.differences import NormalLikelihood, Scores, Stencil, stacked
+from rxnc.estimators.moments import drift_of
+from rxnc.estimators.two_stage import rough_path, sizes_of
+from rxnc.runtime.control import Control
+from rxnc.runtime.fitting.descent import DESCENTS, Ends, Goal
+from rxnc.runtime.fitting.objective import Objective
+from rxnc.runtime.kernel import Reals
+from rxnc.runtime.likelihood import Detail, Evaluation, Predictions
+
+MAX_STATES = 50
+_DEGREE, _NODES = 4, 3
+_LEAST_PIECES, _MOST_PIECES = 60, 200
+FIRST_SLACK, _TIGHTENING = 0.3, 4.0
+_FIRST_NOISE = 0.05
+"""Of a series' range, until its noise has been estimated."""
+_INNER_STEPS, _OUTER = 30, Goal(tolerance=1e-3, least_pace=1e-2, iterations=20, margin=1.0)
+
+
+class _Basis:
+    """The B-splines that are not 0 at some times, with their values and slopes there."""
+
+    def __init__(self, knots: Reals, times: Reals) -> None:
+        from scipy.interpolate import BSpline
+
+        count = len(knots) - _DEGREE - 1
+        spline = BSpline(knots, np.eye(count), _DEGREE)
+        last = np.clip(np.searchsorted(knots, times, "right") - 1, _DEGREE, count - 1)
+        self.times, self.places = times, last[:, None] + np.arange(-_DEGREE, 1)
+        self.shapes = [np.take_along_axis(spline(times, k), self.places, 1) for k in (0, 1)]
+
+    def at(self, coefficients: Reals, order: int) -> Reals:
+        """...[time], from ...[spline]"""
+        return np.asarray((coefficients[..., self.places] * self.shapes[order]).sum(-1))
+
+
+class _Rows(NamedTuple):
+    """One formula at many times. Past the components come their slopes, as further states."""
+
+    formula: Expr
+    partials: dict[Expr, Expr]
+    basis: _Basis
+    reading: Reading | None = None
+
+
+def _rows(formula: Expr, basis: _Basis, reading: Reading | None = None) -> _Rows:
+    return _Rows(formula, gradients([formula], lambda x: x.op == "state")[0], basis, reading)
+
+
+class _Curve:
+    """The splines of one condition. Coefficients are [component][spline]."""
+
+    def __init__(self, binding: Binding, condition: int) -> None:
+        self.binding, self.condition = binding, condition
+        self.readings, components = binding.under(condition), binding.system.components
+        self.size = size = len(components)
+        times = np.unique(np.concatenate([[0.0], *(x.series.times for x in self.readings)]))
+        if not 0 < times[-1] < math.inf:
+            raise unsupported(f"{binding.method} needs finite times, and one after 0")
+        pieces = min((len(times) - 1) * -(-_LEAST_PIECES // (len(times) - 1)), _MOST_PIECES)
+        breaks = np.interp(np.linspace(0, len(times) - 1, pieces + 1), range(len(times)), times)
+        self.knots = knots = np.pad(breaks, _DEGREE, "edge")
+        nodes, weights = np.polynomial.legendre.leggauss(_NODES)
+        halves = np.diff(breaks)[:, None] / 2
+        inside = _Basis(knots, (breaks[:-1, None] + halves * (nodes + 1)).ravel())
+        self._quadrature = np.sqrt(halves * weights * times[-1]).ravel()
+        outset, drift = _Basis(knots, times[:1]), drift_of(binding.system)
+        self.sensors = [
+            [binding.bound(condition, x) for x in sensor_of(binding, reading)[:4]]  # type: ignore[arg-type]
+            for reading in self.readings
+        ]
+        self.data = [
+            _rows(value - mean, _Basis(knots, reading.series.times), reading)
+            for (value, mean, *_), reading in zip(self.sensors, self.readings, strict=True)
+        ]
+        self._all = [
+            *(
+                _rows(state(size + i) - binding.bound(condition, x), inside)
+                for i, x in enumerate(drift)
+            ),
+            *(
+                _rows(state(i) - binding.bound(condition, c.initial), outset)
+                for i, c in enumerate(components)
+            ),
+            *self.data,
+        ]
+        self._read = [find("state", rows.formula) for rows in self._all]
+
+    def rough(self, point: Reals) -> Reals:
+        """A spline is near to its coefficients, at the means of their knots."""
+        middles = np.convolve(self.knots[1:-1], np.ones(_DEGREE) / _DEGREE, "valid")
+        return rough_path(self.binding, self.condition, point, middles).T
+
+    def weights(self, coefficients: Reals, slack: float, sds: Reals) -> Reals:
+        """A component may stray from its equation like a random walk that covers `slack` times
+        its size in the whole time."""
+        held = 1 / (slack * sizes_of(coefficients.T))
+        measured = (1 / sds[reading.places] for reading in self.readings)
+        return np.concatenate([np.outer(held, self._quadrature).ravel(), held, *measured])
+
+    def leaves(self, rows: _Rows, read: Sequence[Expr], coefficients: Reals, points: Reals) -> Any:
+        free, size = self.binding.free(points), self.size
+        found = {
+            x: rows.basis.at(coefficients[..., x.value % size, :], x.value // size) for x in read
+        }
+        return (
+            found | free | (rows.reading.leaves(free) if rows.reading else {TIME: rows.basis.times})
+        )
+
+    def _residuals(self, coefficients: Reals, points: Reals) -> Reals:
+        return np.hstack(
+            [
+                np.zeros((len(points), len(rows.basis.times)))
+                + evaluate(rows.formula, self.leaves(rows, read, coefficients, points))
+                for rows, read in zip(self._all, self._read, strict=True)
+            ]
+        )
+
+    def _jacobian(self, coefficients: Reals, point: Reals, weights: Reals) -> Any:
+        entries: list[tuple[Reals, Places, Places]] = []
+        first = 0
+        for rows, read in zip(self._all, self._read, strict=True):
+            leaves, basis = self.leaves(rows, read, coefficients, point[None]), rows.basis
+            places = first + np.arange(len(basis.times))
+            for node, partial in rows.partials.items():
+                order, component = divmod(node.value, self.size)
+                scale = weights[places] * np.ravel(evaluate(partial, leaves))
+                columns = basis.places * self.size + component
+                entries.append(
+                    (scale[:, None] * basis.shapes[order], places.repeat(_DEGREE + 1), columns)
+                )
+            first += len(places)
+        values, *where = (np.concatenate(x, None) for x in zip(*entries, strict=True))
+        values[~np.isfinite(values)] = 0.0
+        return sparse.csr_array((values, tuple(where)), (first, coefficients.size))
+
+    def solve(
+        self, coefficients: Reals, weights: Reals, stencil: Stencil
+    ) -> tuple[Reals, Reals] | None:
+        """The best coefficients at the stencil's point, by Gauss-Newton steps from the given ones,
+        and their derivatives, [parameter][component][spline]."""
+        point = stencil.points[0, 0]
+
+        def weighted(trial: Reals) -> Reals:
+            return np.asarray(weights * self._residuals(trial, point[None])[0])
+
+        def undoing(changes: Reals) -> Reals:
+            found = _solve_banded(jacobian.T @ jacobian, jacobian.T @ changes.T, self.size)
+            return -found.T.reshape(len(changes), -1, self.size).transpose(0, 2, 1)
+
+        residuals = weighted(coefficients)
+        if not np.isfinite(residuals @ residuals):
+            return None
+        try:
+            for _ in range(_INNER_STEPS):
+                jacobian, cost = self._jacobian(coefficients, point, weights), residuals @ residuals
+                (step,) = undoing(residuals[None])
+                for length in 0.3 ** np.arange(8):
+                    if (found := weighted(coefficients + length * step)) @ found <= cost:
+                        coefficients, residuals = coefficients + length * step, found
+                        break
+                if cost - residuals @ residuals < 1e-3 + 1e-6 * cost:
+                    break
+            around = self._residuals(coefficients, stencil.points[0])
+            return coefficients, undoing(weights * stencil.slopes(around[None])[0])
+        except (np.linalg.LinAlgError, ValueError):
+            return None
+
+
+def _solve_banded(matrix: Any, right: Reals, size: int) -> Reals:
+    from scipy.linalg import solveh_banded
+
+    entries = matrix.tocoo()
+    lower = entries.row >= entries.col
+    bands = np.zeros(((_DEGREE + 1) * size, matrix.shape[0]))
+    bands[(entries.row - entries.col)[lower], entries.col[lower]] = entries.data[lower]
+    bands[0] *= 1 + 1e-13
+    return np.asarray(solveh_banded(bands, right, lower=True))
+
+
+class _Tangent(NormalLikelihood):
+    """The data's likelihood near one point, where the splines are linear in the parameters."""
+
+    def __init__(self, owner: Profiled, point: Reals) -> None:
+        self.names, self.measurements, self.floors = owner.names, owner.measurements, owner.floors
+        self._curves, self._point = owner.curves, point
+        stencil = Stencil(point[None], self.step, self.floors)
+        with np.errstate(all="ignore"):
+            self.solutions = [
+                curve.solve(start, weights, stencil)
+                for curve, start, weights in zip(
+                    owner.curves, owner.starts, owner.weights, strict=True
+                )
+            ]
+
+    def scores(self, points: Reals, control: Control) -> Scores:
+        gaps, variances, stretches = np.full((3, len(points), self.measurements), math.nan)
+        for curve, solution in zip(self._curves, self.solutions, strict=True):
+            if solution is None:
+                continue
+            coefficients = solution[0] + np.tensordot(points - self._point, solution[1], 1)
+            for rows, reading, sensor in zip(
+                curve.data, curve.readings, curve.sensors, strict=True
+            ):
+                leaves = curve.leaves(rows, find("state", *sensor), coefficients, points)
+                for out, x in (
+                    (gaps, rows.formula),
+                    (variances, sensor[2]),
+                    (stretches, sensor[3]),
+                ):
+                    out[:, reading.places] = evaluate(x, leaves)
+        residuals, log_sd = gaps / np.sqrt(variances), np.log(variances) / 2
+        costs = residuals**2 / 2 + log_sd + stretches + math.log(2 * math.pi) / 2
+        return Scores(costs.sum(1), residuals, log_sd, {})
+
+
+@dataclass(frozen=True, eq=False)
+class Profiled:
+    """The data's likelihood about the splines, at one slack."""
+
+    names: tuple[str, ...]
+    measurements: int
+    floors: Reals
+    curves: Sequence[_Curve]
+    starts: Sequence[Reals]
+    weights: Sequence[Reals]
+
+    def evaluate(self, points: Reals, detail: Detail, control: Control) -> Evaluation:
+        return stacked([_Tangent(self, x).evaluate(x[None], detail, control) for x in points])
+
+    def predict(self, points: Reals, control: Control) -> Predictions:
+        raise NotImplementedError
+
+
+def _descend(objective: Objective, starts: Reals, control: Control) -> list[Any]:
+    return list(DESCENTS["trust_region"](objective, starts, _OUTER, control))
+
+
+def profile_splines(
+    binding: Binding,
+    floors: Reals,
+    objective: Objective,
+    starts: Reals,
+    slack: float,
+    control: Control,
+) -> tuple[Ends, Objective]:
+    """From the best of `starts`, which are in the objective's coordinates. The splines are held
+    ever closer to the equations, down to `slack`. It gives the last objective too."""
+    if len(binding.system.components) > MAX_STATES:
+        raise unsupported(f"{binding.method} takes at most {MAX_STATES} states")
+    curves = [_Curve(binding, condition) for condition in binding.inputs]
+    natural, memo = objective.coordinates.natural, control.memo()
+    coefficients = [curve.rough(natural(starts[0])) for curve in curves]
+    sds = np.empty(binding.measurements)
+    for curve in curves:
+        for reading, (value, *_) in zip(curve.readings, curve.sensors, strict=True):
+            values = evaluate(value, {MEASURED: reading.series.values})
+            sds[reading.places] = _FIRST_NOISE * (np.ptp(values) or np.abs(values).max() or 1.0)
+    rounds = max(math.ceil(math.log(FIRST_SLACK / slack, _TIGHTENING)), 0) + 1
+    for tightness in np.geomspace(slack, FIRST_SLACK, rounds)[::-1]:
+        weights = [x.weights(c, tightness, sds) for x, c in zip(curves, coefficients, strict=True)]
+        likelihood = Profiled(
+            binding.names, binding.measurements, floors, curves, coefficients, weights
+        )
+        relaxed = replace(objective, likelihood=likelihood, rough=None)
+        ends = Ends(*memo.step(functools.partial(_descend, relaxed, starts, control))).ranked()
+        if ends.values[0] == math.inf or control.stop_reason:
+            break
+        starts = ends.points[:1]
+        best = _Tangent(likelihood, natural(starts[0]))
+        coefficients = [solution[0] for solution in best.solutions if solution]
+        sds = np.exp(best.scores(natural(starts), control).log_sd[0])
+    return ends, relaxed
