@@ -125,8 +125,7 @@ class Cells:
         self._carried = [(lower.slots[name], recorded.index(symbol(name))) for name in carried]
         self._origin = lower.slots.get(restarts.ORIGIN)
         self._inputs = [
-            list(map(inputs_of(lower, self._problem, i, names), range(len(lower.defaults))))
-            for i in range(len(problem.conditions))
+            inputs_of(lower, self._problem, i, names) for i in range(len(problem.conditions))
         ]
         self.kernel = variant.kernel(Query(recorded=tuple(recorded), choices=options.choices))[0]
         manifest = self.kernel.manifest

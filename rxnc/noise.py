@@ -11,9 +11,10 @@ import numpy as np
 
 from rxnc.compiler.ir.distributions import Distribution
 from rxnc.compiler.ir.evaluate import evaluate
-from rxnc.compiler.ir.expr import INFINITY, ZERO, Expr, make, symbol, total
+from rxnc.compiler.ir.expr import INFINITY, ZERO, Expr, make, symbol
 from rxnc.compiler.ir.problem import Series
 from rxnc.compiler.kernels.measurements.noise import MEASURED, NoiseModel
+from rxnc.estimators.binding import density_terms
 from rxnc.runtime.kernel import Reals
 from rxnc.synthetic import quantiles
 
@@ -33,8 +34,7 @@ def energy_of(series: Series) -> Expr:
     if is_exact(series):
         miss = make("abs", distribution.args[0] - MEASURED)
         return make("select", make("le", miss, _SAME * make("abs", MEASURED)), 0, INFINITY)
-    noise = NoiseModel(distribution, series.scale, series.span).noise()
-    return total([*noise.terms, *[0.5 * noise.residual * noise.residual] * noise.is_gaussian])
+    return density_terms(NoiseModel(distribution, series.scale, series.span).noise())
 
 
 class Energy:
