@@ -12,7 +12,7 @@ from rxnc.attendant import Attendant
 from rxnc.compiler.diagnostics import Diagnostic, SourceError, Span, error
 from rxnc.options import SEED, whole
 from rxnc.planning import Plan
-from rxnc.runtime.abi import ExperimentError, InputError
+from rxnc.runtime.abi import ExperimentError, InputError, RxnError
 from rxnc.runtime.checkpoints import Checkpoints
 from rxnc.runtime.control import Control
 from rxnc.runtime.executor import Threads
@@ -73,6 +73,19 @@ def _quiet_blas(verb: str) -> AbstractContextManager[Any]:
     return nullcontext() if verb in _NO_LINEAR_ALGEBRA else _blas().limit(limits=1, user_api="blas")
 
 
+def _run(plan: Plan[Any], control: Control) -> Result:
+    try:
+        result: Result = plan.verb.run(plan, control)
+    except RxnError:
+        if control.is_interrupted:  # before the verb had any answer
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        if control.is_interrupted and control.checkpoints:
+            control.checkpoints.save()
+    return result
+
+
 def execute(
     plan: Plan[Any],
     seed: int | None = None,
@@ -97,7 +110,7 @@ def execute(
 
             control.executor = Cluster(client, control.deadline)
         with Attendant(control, experiment.label or experiment.verb), _quiet_blas(experiment.verb):
-            result: Result = plan.verb.run(plan, control)
+            result = _run(plan, control)
 
     result.kind, result.label = experiment.verb, experiment.label
     result.statement = plan.statement
@@ -114,7 +127,5 @@ def execute(
             "with the option `max_steps`"
         )
     if control.is_interrupted:
-        if checkpoints:
-            checkpoints.save()
         raise Interrupted(result)
     return result
