@@ -161,7 +161,10 @@ def test_the_default_prefers_exact_methods(more, per, method, is_approximate):
 
 @pytest.mark.parametrize("method", ["abc, draws = 30", "pmcmc, draws = 8, warmup = 8, chains = 10"])
 def test_answers_depend_only_on_the_seed(method, tmp_path, monkeypatch):
-    text = IMMIGRATION + "observe y ~ normal(X, 2)\ndata d = simulate until 2 with points = 3\n"
+    text = (
+        IMMIGRATION
+        + "observe y ~ normal(X, 2)\ndata d = simulate until 2 with engine = ssa, points = 3\n"
+    )
     text += f"infer with method = {method}"
     one, two = (rxnc.compile(text).run_all(seed=1, threads=n)[0] for n in (1, 2))
     assert answer(one) == answer(two)
