@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -26,6 +27,7 @@ from rxnc.runtime.loading import load_function
 Reals = NDArray[np.float64]
 _ALIGNMENT_WORDS = 8
 _NO_BYTES, _CURSOR = ctypes.c_char * 0, ctypes.c_int64 * 2
+_making = threading.Lock()
 
 
 class KernelProvider(Protocol):
@@ -63,6 +65,19 @@ class Kernel:
 
 def _remade(remake: Callable[[Any], KernelImage]) -> Kernel:
     return Kernel(remake(None), remake)
+
+
+class Deferred:
+    """A kernel that is made when it is first needed."""
+
+    def __init__(self, provider: KernelProvider, request: Any) -> None:
+        self._provider, self._request = provider, request
+        self.made: Kernel | None = None
+
+    def get(self) -> Kernel:
+        with _making:
+            self.made = self.made or Kernel.provided(self._provider, self._request)
+        return self.made
 
 
 @dataclass

@@ -2,32 +2,44 @@
 
 from __future__ import annotations
 
-import hashlib
 import io
 import logging
 import math
 import pickle
 import time
+import uuid
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
-from rxnc.compiler.codegen.target import Target, host
+from rxnc import remote
+from rxnc.compiler.codegen.target import host
 from rxnc.compiler.extras import require
-from rxnc.runtime.abi import ExperimentError, InputError, KernelImage, Status
+from rxnc.runtime.abi import ExperimentError, InputError, Status
 from rxnc.runtime.control import Control
 from rxnc.runtime.executor import Threads, available_threads
-from rxnc.runtime.kernel import Batch, Job, Kernel, Task
+from rxnc.runtime.kernel import Batch, Deferred, Job, Kernel, Task
 
 _CONNECT_SECONDS, _IDLE_SECONDS, _POLL_SECONDS = 3, 60, 0.1
 # Long enough to hide the scheduler, and short enough that little is lost with a worker.
 _PART_SECONDS = 0.5
 _MAX_PART_BYTES = 2**25
+_QUEUED_ITEMS = 16
+"""For each worker."""
+# Work that takes less than a trip to a worker and back is done here.
+_TRIP_SECONDS = 0.02
+# After the time limit, workers have this long to hand in what they know.
+_GRACE_SECONDS = 1.0
+_STOPPED = object()
+# A terminal sends it to the workers too, but it is for the client to wind them down.
+_IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
+# Workers keep loaded kernels by name, from one experiment to the next.
+_names: WeakKeyDictionary[Kernel | Deferred, str] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -43,6 +55,7 @@ def connect(address: str, threads: int | None) -> Iterator[Any]:
                 dashboard_address=None,
                 scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
                 memory_limit=None,
+                preload=[_IGNORE_CTRL_C],
                 silence_logs=logging.CRITICAL,
             )
             address = stack.enter_context(cluster)
@@ -53,58 +66,10 @@ def connect(address: str, threads: int | None) -> Iterator[Any]:
         yield stack.enter_context(client)
 
 
-# On a worker
-
-
-class _Lacking(NamedTuple):
-    """The answer of a worker that was sent no code for its processor."""
-
-    target: Target
-
-
-_loaded: dict[str, Kernel] = {}
-_MAX_LOADED = 64
-
-
-def _on_worker(payload: bytes, images: dict[str, dict[Target, KernelImage]]) -> Any:
-    target = host()
-    if any(target not in by_target for by_target in images.values()):
-        return _Lacking(target)
-
-    class Loader(pickle.Unpickler):
-        def persistent_load(self, name: str) -> Kernel:
-            if len(_loaded) > _MAX_LOADED:
-                _loaded.clear()
-            return _loaded.get(name) or _loaded.setdefault(name, Kernel(images[name][target]))
-
-    function, *args = Loader(io.BytesIO(payload)).load()
-    return function(*args)
-
-
-def _simulate(
-    kernel: Kernel, task: Task, first: int, runs: int, capacity: int, seconds: float
-) -> Any:
-    began = time.monotonic()
-    job = Job(kernel, task, first, runs, grain=min(runs, 32), capacity=capacity)
-    Threads(1).run(job, lambda: time.monotonic() - began > seconds)
-    batch, elapsed = job.batch, time.monotonic() - began
-    # Runs that all finished have nothing but their events to report.
-    is_clean = not job.cursor[1] and elapsed <= seconds
-    outcomes = np.ascontiguousarray(batch.outcomes["events"]) if is_clean else batch.outcomes
-    return batch._replace(outcomes=outcomes, is_clean=is_clean), elapsed
-
-
-def _apply(function: Callable[[Any, Control], Any], item: Any, seed: int, seconds: float) -> Any:
-    return function(item, Control(seed, Threads(1), time.monotonic() + seconds))
-
-
-# On the client
-
-
-@dataclass
+@dataclass(eq=False)
 class _Submission:
     payload: bytes
-    kernels: dict[str, Kernel]
+    kernels: dict[str, Kernel | Deferred]
     future: Any = None
 
 
@@ -123,11 +88,12 @@ class Cluster:
         self._distributed = require("distributed", extra="cluster")
         if not isinstance(client, self._distributed.Client):
             raise InputError(f"`executor` must be a Dask `Client`, not {type(client).__name__}")
-        self._client, self._targets = client, [host()]
+        self._client, self._targets = client, {host()}
         self.workers, self._counted = 1, -math.inf
         self._deadline = deadline
         self._last_seen = time.monotonic()
         self._stream: tuple[Kernel, Task, int] | None = None
+        self._awaited: WeakSet[_Submission] = WeakSet()
         self._parts: deque[_Part] = deque()
         self._speeds: WeakKeyDictionary[Kernel, float] = WeakKeyDictionary()
         self._count_workers()
@@ -145,36 +111,38 @@ class Cluster:
             )
 
     def _submit(self, *call: Any) -> _Submission:
-        kernels: dict[str, Kernel] = {}
+        kernels: dict[str, Kernel | Deferred] = {}
 
         class Saver(pickle.Pickler):
-            def persistent_id(self, value: Any) -> str | None:
-                if not isinstance(value, Kernel):
+            def persistent_id(self, value: Any) -> tuple[str, bool] | None:
+                if not isinstance(value, (Kernel, Deferred)):
                     return None
-                kernels[name := hashlib.sha256(value.image.object_code).hexdigest()] = value
-                return name
+                kernels[name := _names.setdefault(value, uuid.uuid4().hex)] = value
+                return name, isinstance(value, Deferred)
 
         Saver(buffer := io.BytesIO()).dump(call)
         submission = _Submission(buffer.getvalue(), kernels)
         self._send(submission)
+        self._awaited.add(submission)
         return submission
 
     def _send(self, submission: _Submission) -> None:
-        images = {
-            name: {target: kernel.image_for(target) for target in self._targets}
-            for name, kernel in submission.kernels.items()
-        }
-        call = _Opaque(submission.payload, images)
-        submission.future = self._client.submit(call, pure=False)
+        images = {}
+        for name, entry in submission.kernels.items():
+            kernel = entry.made if isinstance(entry, Deferred) else entry
+            images[name] = {t: kernel.image_for(t) for t in self._targets} if kernel else {}
+        errand = remote.Errand(submission.payload, images, self._deadline - time.monotonic())
+        submission.future = self._client.submit(errand, key=f"rxnc-{uuid.uuid4().hex}")
 
     def _result(self, submission: _Submission, should_stop: Callable[[], bool]) -> Any:
-        """None if told to stop first. Dask itself runs a lost worker's tasks again."""
-        while True:
+        """`_STOPPED` if told to stop first. Dask itself runs a lost worker's tasks again."""
+        while not should_stop() or submission.future.done():
             try:
-                result = submission.future.result(timeout=_POLL_SECONDS)
+                if not submission.future.done():
+                    submission.future.exception(timeout=_POLL_SECONDS)
+                # This timeout covers the transfer too, which may take longer than a poll.
+                result = submission.future.result(timeout=_IDLE_SECONDS)
             except TimeoutError:
-                if should_stop():
-                    return None
                 self._count_workers()
                 continue
             except (
@@ -183,24 +151,40 @@ class Cluster:
                 OSError,
             ) as lost:
                 raise ExperimentError(f"the cluster could not finish the work: {lost}") from None
-            if not isinstance(result, _Lacking):
+            if not isinstance(result, remote.LackingError):
+                self._awaited.discard(submission)
                 return result
-            self._targets += [result.target] * (result.target not in self._targets)
+            name, target = result.args
+            self._targets.add(target)
+            if isinstance(lacking := submission.kernels[name], Deferred):
+                lacking.get()
+            # The others would lack it too, and be found to only one after another.
             self._send(submission)
+            for other in self._awaited:
+                if other is not submission and name in other.kernels:
+                    self._send(other)
+        return _STOPPED
 
     def map(
         self, function: Callable[[Any, Control], Any], items: Sequence[Any], control: Control
     ) -> list[Any]:
-        seconds = control.deadline - time.monotonic()
-        submissions = [
-            self._submit(_apply, function, item, control.seed, seconds) for item in items
-        ]
-        results = [self._result(each, lambda: control.is_interrupted) for each in submissions]
-        if not control.is_interrupted:
-            return results
-        # What is missing is done here, where it sees the interrupt and answers at once.
-        local = replace(control, executor=Threads(1), checkpoints=None)
-        return [function(i, local) if r is None else r for i, r in zip(items, results, strict=True)]
+        results: list[Any] = []
+
+        def should_stop() -> bool:
+            control.attend(len(results), len(items))
+            return control.is_interrupted or time.monotonic() > control.deadline + _GRACE_SECONDS
+
+        waiting: deque[_Submission] = deque()
+        # What is missing after a stop is done here, where it sees the stop and answers at once.
+        local = replace(control, executor=Threads(1), checkpoints=None, on_progress=None)
+        for item in items:
+            ahead = len(results) + _QUEUED_ITEMS * self.workers
+            for later in () if control.stop_reason else items[len(results) + len(waiting) : ahead]:
+                waiting.append(self._submit(remote.apply, function, later, control.seed))
+            result = self._result(waiting.popleft(), should_stop) if waiting else _STOPPED
+            local.is_interrupted = control.is_interrupted
+            results.append(function(item, local) if result is _STOPPED else result)
+        return results
 
     def run(self, job: Job, should_stop: Callable[[], bool]) -> None:
         batch, parts = job.batch, self._parts
@@ -211,12 +195,15 @@ class Cluster:
         ):
             parts.clear()
         self._stream = job.kernel, job.task, job.capacity
+        if not parts and job.wanted - batch.first < self._speeds.get(job.kernel, 0) * _TRIP_SECONDS:
+            Threads(1).run(job, should_stop)
+            return
         done = 0
         while done < batch.size:
             self._fill_queue(job, batch.first + done)
             part = parts[0]
             if part.batch is None:
-                if not (answer := self._result(part.submission, should_stop)):
+                if (answer := self._result(part.submission, should_stop)) is _STOPPED:
                     return
                 part.batch, seconds = answer
                 self._speeds[job.kernel] = part.runs / max(seconds, 1e-6)
@@ -238,20 +225,9 @@ class Cluster:
             share = -(-(job.wanted - position) // self.workers)
             runs = max(min(timely, _MAX_PART_BYTES // (8 * words)), manifest.lanes)
             runs = min(runs, share, job.wanted - first)
-            seconds = self._deadline - time.monotonic()
-            call = (_simulate, job.kernel, task, first, runs, job.capacity, seconds)
+            call = (remote.simulate, job.kernel, task, first, runs, job.capacity)
             parts.append(_Part(first, runs, self._submit(*call)))
             first += runs
-
-
-class _Opaque:
-    """Keeps Dask from searching the arguments for futures, which takes longer than the rest."""
-
-    def __init__(self, *args: Any) -> None:
-        self._args = args
-
-    def __call__(self) -> Any:
-        return _on_worker(*self._args)
 
 
 def _copy(source: Batch, job: Job, done: int) -> int:

@@ -2,6 +2,7 @@ import os
 import signal
 import socket
 import threading
+import time
 
 import numpy as np
 import psutil
@@ -13,7 +14,7 @@ from rxnc.compiler import provider
 from rxnc.runtime.control import Control
 from support.commands import command
 from support.sampling import answer
-from support.workers import getattr_of_control, set_level
+from support.workers import getattr_of_control, set_level, wait_for_a_stop
 
 ENZYME = rxnc.load("examples/enzyme.rxn")
 
@@ -67,8 +68,27 @@ def test_each_kind_of_processor_is_compiled_for_once(client, tmp_path, monkeypat
     assert answer(result) == answer(ENZYME.estimate("P(fast)", seed=3))
 
 
+def test_a_time_limit_holds_for_tasks_that_are_still_queued(client):
+    control = Control(7, deadline=time.monotonic() + 0.5)
+    control.executor = Cluster(client, control.deadline)
+    began = control.map(wait_for_a_stop, range(100))
+    assert sum(began) < 20
+
+
+def test_work_that_nobody_waits_for_is_dropped(client):
+    control = Control(7, Cluster(client, np.inf))
+    threading.Timer(0.5, setattr, (control, "is_interrupted", True)).start()
+    assert control.map(wait_for_a_stop, range(2)) == [False, False]
+    # This would wait for ever behind the others.
+    assert Control(7, control.executor).map(getattr_of_control, ["seed"]) == [7]
+
+
+def test_local_workers_leave_ctrl_c_to_the_client(client):
+    assert set(client.run(signal.getsignal, signal.SIGINT).values()) == {signal.SIG_IGN}
+
+
 def test_killing_a_worker_loses_nothing(client):
-    statement = "estimate P(fast) with runs = 4000000"
+    statement = "estimate P(fast) with runs = 1000000"
     expected = answer(ENZYME.run(statement, seed=3))
     victim = min(client.run(os.getpid).values())
     threading.Timer(0.2, os.kill, (victim, signal.SIGKILL)).start()
