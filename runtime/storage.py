@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from rxnc.runtime.abi import ExperimentError
+from rxnc.runtime.abi import ExperimentError, InputError
 
 _ARRAY, _TREE = "$array", "tree"
 
@@ -19,7 +21,7 @@ _ARRAY, _TREE = "$array", "tree"
 @contextmanager
 def atomically(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is complete and on the disk."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+    draft = path.with_name(f".{path.name}.{os.getpid()}.rxnc-part")
     try:
         with draft.open("wb") as file:
             yield file
@@ -30,6 +32,22 @@ def atomically(path: Path) -> Iterator[IO[bytes]]:
         raise ExperimentError(f"cannot write {path}: {fault.strerror}") from None
     finally:
         draft.unlink(missing_ok=True)
+
+
+def claim(folder: Path, holder: object) -> None:
+    """Keeps other processes out of the folder while `holder` lives, and clears away the drafts of
+    one that was killed."""
+    descriptor = os.open(folder / ".lock", os.O_WRONLY | os.O_CREAT, 0o666)
+    weakref.finalize(holder, os.close, descriptor)
+    try:
+        os.lockf(descriptor, os.F_TLOCK, 0)
+    except OSError as fault:
+        # Other errors mean that the file system has no locks, as on some clusters.
+        if fault.errno in (errno.EACCES, errno.EAGAIN):
+            raise InputError(f"another rxnc is writing to {folder}; name another folder") from None
+        return
+    for draft in folder.glob(".*.rxnc-part"):
+        draft.unlink()
 
 
 def save_tree(path: Path, tree: Any) -> None:

@@ -28,7 +28,7 @@ from rxnc.planning import Plan
 from rxnc.runtime.abi import InputError
 from rxnc.runtime.checkpoints import Checkpoints
 from rxnc.runtime.results import HIDDEN, Result, plain
-from rxnc.runtime.storage import atomically, load_tree, save_tree
+from rxnc.runtime.storage import atomically, claim, load_tree, save_tree
 
 FORMAT = 1
 _RUN = "run.json"
@@ -80,10 +80,12 @@ class StoredResult(Result):
         return "\n".join(self.lines)
 
 
-def _read(path: Path, load: Callable[[Path], Any]) -> dict[str, Any]:
+def _read(path: Path, load: Callable[[Path], Any], *keys: str) -> dict[str, Any]:
     try:
         document: dict[str, Any] = load(path)
         is_newer = document["format"] > FORMAT
+        if not is_newer and not document.keys() >= set(keys):
+            raise KeyError(keys)
     except OSError as fault:
         raise InputError(f"cannot read {path}: {fault.strerror}") from None
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
@@ -93,8 +95,8 @@ def _read(path: Path, load: Callable[[Path], Any]) -> dict[str, Any]:
     return document
 
 
-def _read_json(path: Path) -> dict[str, Any]:
-    return _read(path, lambda path: json.loads(path.read_bytes()))
+def _read_json(path: Path, *keys: str) -> dict[str, Any]:
+    return _read(path, lambda path: json.loads(path.read_bytes()), *keys)
 
 
 def _write_json(path: Path, document: dict[str, Any]) -> None:
@@ -103,7 +105,7 @@ def _write_json(path: Path, document: dict[str, Any]) -> None:
 
 
 def _load_result(path: Path) -> StoredResult:
-    document = _read_json(path)
+    document = _read_json(path, "result", "has_draws", "text", "options")
     stored = document["result"]
     draws = _read(path.with_suffix(".npz"), load_tree)["draws"] if document["has_draws"] else None
     common = {name: stored[name] for name in Result.__dataclass_fields__ if name in stored}
@@ -157,14 +159,16 @@ class Folder:
             "data": _file_digests(model, experiments),
             "seed": draw_seed() if seed is None else seed,
         }
-        if resume and (path / _RUN).exists():
-            self.run = self._matching(_read_json(path / _RUN), is_seeded=seed is not None)
-            return
         try:
             path.mkdir(parents=True, exist_ok=True)
+            claim(path, self)
             taken = sorted(filter(_OURS.fullmatch, os.listdir(path)))
         except OSError as fault:
             raise InputError(f"cannot use {path} for results: {fault.strerror}") from None
+        if resume and _RUN in taken:
+            stored = _read_json(path / _RUN, *self.run)
+            self.run = self._matching(stored, is_seeded=seed is not None)
+            return
         if taken:
             raise InputError(
                 f"{path} already holds results ({taken[0]}); continue them with --resume, "

@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -50,6 +51,25 @@ def test_nothing_is_overwritten_and_nothing_changed_resumes(tmp_path):
     assert {path: path.read_bytes() for path in out.glob("*.json")} == before
 
 
+def test_changed_data_do_not_resume(tmp_path):
+    source, trace = tmp_path / "model.rxn", tmp_path / "trace.csv"
+    source.write_text('monitor F[0, 1] (A > 3) on "trace.csv"')
+    trace.write_text("time,A\n0,1\n1,5")
+    answers(source, "--out", tmp_path / "out")
+    trace.write_text("time,A\n0,1\n1,2")
+    assert (
+        "the data changed" in command("run", source, "--out", tmp_path / "out", "--resume").stderr
+    )
+
+
+def test_a_result_with_parts_missing_is_called_damaged(tmp_path):
+    for name in ("run.json", "01-check.json"):
+        (tmp_path / name).write_text('{"format": 1}')
+    with pytest.raises(rxnc.InputError, match="damaged"):
+        rxnc.load_results(tmp_path)
+    assert "damaged" in command("run", ENZYME, "--out", tmp_path, "--resume").stderr
+
+
 @pytest.mark.parametrize(("text", "complaint"), [("{", "damaged"), ('{"format": 9}', "newer rxnc")])
 def test_unreadable_results_say_why(tmp_path, text, complaint):
     (tmp_path / "run.json").write_text(text)
@@ -72,11 +92,15 @@ def test_each_analysis_resumes_to_the_same_answer(statement, tmp_path, monkeypat
 
 
 def test_resuming_after_a_real_kill(tmp_path):
-    arguments = [ENZYME, "--seed", "1", "--threads", "1", "-e", "estimate P(fast) with runs = 5e6"]
-    process = subprocess.Popen([sys.executable, "-m", "rxnc", "run", *arguments, "--out", tmp_path])
+    arguments = [ENZYME, "--seed", "1", "--threads", "1", "-e", "estimate P(fast) with runs = 5e5"]
+    eager = "import rxnc.runtime.checkpoints as c; c._LEAST_SECONDS = 0; import rxnc.__main__"
+    process = subprocess.Popen([sys.executable, "-c", eager, "run", *arguments, "--out", tmp_path])
     while not list(tmp_path.glob("*.checkpoint.npz")) and process.poll() is None:
         time.sleep(0.01)
+    process.send_signal(signal.SIGSTOP)
+    refusal = command("run", *arguments, "--out", tmp_path, "--resume").stderr
     process.kill()
     process.wait()
+    assert "another rxnc" in refusal
     assert answers(*arguments, "--out", tmp_path, "--resume") == answers(*arguments)
     assert not list(tmp_path.glob("*.checkpoint.npz"))
