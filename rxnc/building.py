@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib.metadata
 import json
 import os
 import re
+import time
+from collections.abc import Sized
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,7 @@ _TRIAL_SECONDS = 1.0
 
 
 def build(program: Program, output: Path, cpu: str | None = None) -> str:
-    """Gives a line that says what was written."""
+    """Says what was written."""
     header_path, levels, command = output.with_suffix(".h"), levels_to_build(cpu), linking.linker()
     if output.suffix.lower() not in LIBRARY_SUFFIXES:
         raise InputError(f"the library's name must end in .so, not `{output.name}`")
@@ -53,8 +54,10 @@ def build(program: Program, output: Path, cpu: str | None = None) -> str:
 
     model = Model(parse_program(text, str(output), output.parent), note)
     plans = model.plans(model.program.experiments)
+    notes = [] if plans else ['there is no experiment; add one, such as -e "simulate until 10"']
     for plan in plans:
-        _try(plan)
+        if fault := _try(plan, requests):
+            notes.append(f"some kernels may be missing, as an experiment failed:\n{fault}")
     images = {
         key: {level: _image(request, level, number) for level in levels}
         for number, (key, request) in enumerate(requests.items())
@@ -78,7 +81,8 @@ def build(program: Program, output: Path, cpu: str | None = None) -> str:
     for path, data in ((output, linked), (header_path, header.write(description).encode())):
         with atomically(path) as file:
             file.write(data)
-    return f"wrote {output} and {header_path}: {len(images)} kernels for {', '.join(levels)}"
+    kernels = f"{len(images)} kernel{'s' * (len(images) != 1)} for {', '.join(levels)}"
+    return "\nnote: ".join([f"wrote {output} and {header_path}: {kernels}", *notes])
 
 
 def _self_contained(program: Program, folder: Path) -> str:
@@ -101,14 +105,23 @@ def _self_contained(program: Program, folder: Path) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _try(plan: Plan[Any]) -> None:
+def _try(plan: Plan[Any], requests: Sized) -> RxnError | None:
+    """Runs it until it adds no more `requests`: compiling one can use up a trial's time."""
     with Located(plan.experiment.span):
         for query in plan.queries:
             plan.variant.kernel(query)
     plan.options = replace(plan.options, time_limit=_TRIAL_SECONDS)
-    # With other numbers or data it may well succeed.
-    with contextlib.suppress(RxnError):
-        execute(plan, seed=0)
+    while True:
+        known, began, fault = len(requests), time.monotonic(), None
+        try:
+            execute(plan, seed=0)
+        except RxnError as failure:
+            fault = failure
+        if time.monotonic() - began < _TRIAL_SECONDS:
+            # With other numbers or data it may well succeed.
+            return None if references.has_any(plan.experiment) else fault
+        if len(requests) == known:
+            return None
 
 
 def _image(request: Request, level: str, number: int) -> KernelImage:

@@ -44,6 +44,25 @@ def test_a_new_question_is_compiled_from_the_embedded_model(built):
     assert answers(built, *arguments) == answers(ENZYME, *arguments)
 
 
+def test_a_slow_compilation_hides_no_kernel_of_a_fit_and_other_data_need_none(
+    tmp_path, monkeypatch
+):
+    source, data, path = tmp_path / "decay.rxn", tmp_path / "a.csv", tmp_path / "decay.so"
+    source.write_text(
+        "species A = 9\nparam k = 1 ~ uniform(0, 3)\nA -> @ k\nobserve A ~ normal(A, 1)\n"
+        'data d = "a.csv"\nfit to d with starts = 2'
+    )
+    assert "kernels may be missing" in command("build", source, "-o", path).stdout
+    data.write_text("time,A\n1,4\n2,1")
+    monkeypatch.setattr("rxnc.building._TRIAL_SECONDS", 0.1)
+    assert "note" not in command("build", source, "-o", path, "--cpu", "native").stdout
+    data.write_text("time,A\n0.5,6\n0.5,7\n3,\n4,1")
+    expected = answers(source, "--seed", 1)
+    monkeypatch.setenv("RXNC_CACHE", str(tmp_path))
+    monkeypatch.setattr(provider, "compile_module", pytest.fail)
+    assert answers(path, "--seed", 1) == expected
+
+
 def test_the_c_example(built):
     compiler = ["cc", "-Wall", "-Werror", "-I", built.parent, "examples/embedding/main.c", built]
     subprocess.run([*compiler, "-o", built.with_name("estimate")], check=True)
