@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 _SLICE_SECONDS = 0.02
 # Work shorter than this is not worth waking another thread for.
 _SOLO_SECONDS = 0.0002
+# Fewer threads work on a job whose growing buffers would together take more words than this.
+_MAX_BUFFER_WORDS = 2**27
 
 
 class Executor(Protocol):
@@ -91,8 +93,11 @@ class Threads:
         helpers: list[Future[None]] = []
         try:
             if self.workers > 1 and not job.is_all_claimed:
+                manifest = job.kernel.manifest
+                words = manifest.lanes * job.capacity * manifest.buffer_words
+                threads = min(self.workers, _MAX_BUFFER_WORDS // max(words, 1))
                 pool = helper_pool(self.workers - 1, os.getpid())
-                helpers = [pool.submit(help_out) for _ in range(self.workers - 1)]
+                helpers = [pool.submit(help_out) for _ in range(threads - 1)]
             while not should_stop() and _slice(job, worker, _SLICE_SECONDS):
                 pass
             while helpers and not should_stop() and wait(helpers, _SLICE_SECONDS).not_done:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from rxnc.runtime.abi import (
+    FIRST_CAPACITY,
     GROWTH,
     MAX_BUFFER_WORDS,
     ExperimentError,
@@ -26,7 +27,8 @@ from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Batch, Job, Kernel, Task
 
 _MAX_BATCH_RUNS = 2**16
-_MAX_BATCH_SAMPLES = 2**20
+# A batch exceeds the first only to fill the lanes, and the second only for a single run.
+_USUAL_BATCH_SAMPLES, _MAX_BATCH_SAMPLES = 2**20, 2**25
 _MAX_GRAIN = 32
 # An exploding model would take every run to the default step limit. After this many have, and if
 # they are this share of all, the answer is not going to improve.
@@ -78,8 +80,9 @@ class Runs:
         """The next `count` runs, in batches of bounded memory."""
         goal = self.taken + count
         samples = max(1, self.task.times.size * self.manifest.recorded)
+        filling = min(self._lanes, _MAX_BATCH_SAMPLES // samples)
+        fitting = max(_USUAL_BATCH_SAMPLES // samples, filling, 1)
         while self.taken < goal and not self.stopped:
-            fitting = max(_MAX_BATCH_SAMPLES // samples, self._lanes)
             size = min(self._batch_runs, _MAX_BATCH_RUNS, fitting)
             began = time.monotonic()
             batch = self._simulate(min(size, goal - self.taken), goal)
@@ -111,6 +114,7 @@ class Runs:
                 self.kernel.capacity = GROWTH * job.capacity
                 continue
             else:
+                self.kernel.capacity = FIRST_CAPACITY
                 raise explain(self.manifest, outcome)
             self._at_step_limit += batch.tally(Status.STEP_LIMIT)
             return batch
