@@ -92,6 +92,14 @@ class Inputs:
             self._apply(
                 [s for group in layer for s in group if not replacements.get(s.name)], columns
             )
+        self._check_size(variants.model.size)
+
+    def _check_size(self, size: Expr) -> None:
+        if size.is_constant or find("random", self.variant.lower(size, at_start=True)):
+            return
+        sizes = self.column(size, None)
+        if (bad := sizes[~((sizes > 0) & (sizes < math.inf))]).size:
+            raise error(f"`size` must be positive and finite, not {bad[0]:g}")
 
     def _apply(self, settings: list[Setting], columns: Mapping[str, Reals]) -> None:
         formulas = []

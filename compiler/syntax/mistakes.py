@@ -151,6 +151,8 @@ def unexpected(
     if starts_with_unknown_word and token.kind != "@" and not _has_arrow(_start_of_line(first)):
         return _no_statement(first, token)
     hint = _hint(token, fed, acceptable)
+    if first.start == first.end:  # a lone expression, behind a keyword that nobody typed
+        return token.error(f"expected {_listed(acceptable - {':'})}, not {_describe(token)}", hint)
     if hint is None and first.kind in EXAMPLES:
         hint = f"for example: {EXAMPLES[first.kind]}"
     return token.error(f"expected {_listed(acceptable)}, not {_describe(token)}", hint)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
+from decimal import Decimal
 
 import numpy as np
 
@@ -52,9 +53,13 @@ def record(plan: Plan[Options]) -> dict[str, object]:
 
 @functools.lru_cache(16)
 def _times(first: float, until: float, points: int) -> Reals:
-    # Multiplying before dividing gives 0.3 where stepping by 0.1 would not.
-    times = first + (until - first) * np.arange(points) / max(points - 1, 1)
-    times = np.minimum(times, until)
+    (a, b), (c, d) = (Decimal(repr(end)).as_integer_ratio() for end in (first, until))
+    steps = max(points - 1, 1)
+    if max(b * c, b * d) * steps < 2**53:
+        # Whole numbers until the one division, so that a third of 0.3 is the 0.1 that one types.
+        times = (a * d * steps + (b * c - a * d) * np.arange(points)) / (b * d * steps)
+    else:
+        times = np.linspace(first, until, points)
     times[-1] = until
     times.flags.writeable = False
     return times

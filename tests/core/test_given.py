@@ -84,3 +84,10 @@ def test_settings_that_chase_each_other_are_refused():
 def test_a_window_is_checked_again_once_its_parameters_are_set():
     with pytest.raises(rxnc.InputError, match="0 <= a <= b"):
         MODEL.estimate("P(F[p, q] (X > 0))", given={"p": 3})
+
+
+@pytest.mark.parametrize("size", [0, -1, [1, np.inf]])
+def test_a_size_from_a_parameter_must_be_positive(size):
+    model = rxnc.compile("species A = 0\nparam volume = 1\nsize volume\n-> A @ 1")
+    with pytest.raises(rxnc.InputError, match="`size` must be positive"):
+        model.simulate(1, given={"volume": size})

@@ -16,8 +16,7 @@ EXPLOSION = rxnc.compile("species X = 1\nX -> 2 X @ 1")
 
 def test_the_grid_ends_on_the_horizon_and_keeps_the_order_of_the_record():
     result = BIRTH.run("simulate until 0.3 with points = 4, record = [2 * X, X]").to_dict()
-    assert result["time"] == pytest.approx([0, 0.1, 0.2, 0.3], abs=1e-16)
-    assert result["time"][-1] == 0.3
+    assert result["time"] == [0, 0.1, 0.2, 0.3]
     assert list(result["mean"]) == ["2 * X", "X"]
     assert BIRTH.simulate(4, first=2, points=3).time.tolist() == [2, 3, 4]
 
@@ -93,3 +92,8 @@ def test_crossed_and_zipped_batches_as_tables():
 def test_results_can_be_pickled():
     result = BIRTH.simulate(1, runs=5)
     assert answer(pickle.loads(pickle.dumps(result))) == answer(result)
+
+
+def test_times_are_the_decimals_that_one_would_type():
+    assert BIRTH.simulate(0.7, first=0.1, points=4).time.tolist() == [0.1, 0.3, 0.5, 0.7]
+    assert BIRTH.simulate(1 / 3, points=3).time.tolist() == [0, 1 / 6, 1 / 3]
