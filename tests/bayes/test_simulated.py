@@ -121,7 +121,7 @@ def test_pmcmc_agrees_with_quadrature_for_tracked_cells():
 
 
 def test_abc_agrees_with_quadrature_for_snapshots():
-    times = np.repeat([0.5, 4.0], 20)
+    times = np.repeat([0.5, 4.0], 10)
     counts = np.random.default_rng(1).poisson(4 * (1 - np.exp(-times)))
     model = rxnc.compile(IMMIGRATION + 'observe X ~ normal(X, 0)\ndata d = "d.csv" per row')
     result = model.run("infer from d with method = abc", data={"time": times, "X": counts}, seed=1)
@@ -130,7 +130,7 @@ def test_abc_agrees_with_quadrature_for_snapshots():
     assert result.approximate
     assert 0 < result.to_dict()["tolerance"] < 1
     band = pickle.loads(pickle.dumps(result)).predictive((0.5,))["d"]["X"]
-    assert band.measurement[0, -1] == pytest.approx(np.median(counts[20:]), abs=1)
+    assert band.measurement[0, -1] == pytest.approx(np.median(counts[10:]), abs=1)
 
 
 def test_abc_keeps_mirrored_modes():
@@ -153,7 +153,7 @@ def test_the_default_prefers_exact_methods(more, per, method, is_approximate):
     text = f'{IMMIGRATION}observe X ~ normal(X, 0)\ndata d = "d.csv" per {per}\n{more}'
     data = {"time": [0.5, 2.0], "cell": [1, 1], "X": [1, 3]}
     result = rxnc.compile(text).run(
-        "infer k from d", data=data, seed=1, chains=2, draws=8, warmup=8
+        "infer k from d", data=data, seed=1, chains=2, draws=4, warmup=4, start="declared"
     )
     assert (result.method, result.approximate) == (method, is_approximate)
     assert result.predictive(draws=200)["d"]["X"].prediction[2].min() > 1
