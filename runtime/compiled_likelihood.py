@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from rxnc.runtime import differences
 from rxnc.runtime.abi import InputError, Status
 from rxnc.runtime.control import Control
-from rxnc.runtime.kernel import Kernel, KernelProvider, Reals
+from rxnc.runtime.kernel import Deferred, Reals
 from rxnc.runtime.likelihood import Detail, Evaluation, Predictions
 from rxnc.runtime.runs import explain
 from rxnc.runtime.scoring import Scorer, Scores, Script
@@ -27,7 +26,6 @@ _PRIMAL_COST = 2
 """What a run costs before it has any directions of its own, in directions."""
 _NO_GRADIENT = "the gradient is not finite"
 _NO_POINTS = np.empty(0, np.intp)
-_compiling = threading.Lock()
 
 
 class Labels(NamedTuple):
@@ -81,14 +79,12 @@ def _fail(result: Evaluation, failures: dict[int, str]) -> None:
 
 @dataclass(eq=False)
 class CompiledLikelihood:
-    """`requests` has one for "value" and one for each of `methods`. Each kernel is made when it is
-    first needed."""
+    """`kernels` has one for "value" and one for each of `methods`."""
 
     names: tuple[str, ...]
     script: Script
     labels: Labels
-    provider: KernelProvider
-    requests: Mapping[str, Any]
+    kernels: Mapping[str, Deferred]
     methods: tuple[str, ...]
     """The kernels to ask for a gradient, cheapest first. The last, if any, is "forward"."""
     moving_directions: int
@@ -96,7 +92,6 @@ class CompiledLikelihood:
     snapshots: int
     """The most values that are sampled from one solution."""
     curvature_rows: int
-    _kernels: dict[str, Kernel] = field(default_factory=dict, init=False)
     _scorers: dict[str, Scorer] = field(default_factory=dict, init=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -109,10 +104,7 @@ class CompiledLikelihood:
 
     def _scorer(self, mode: str) -> Scorer:
         if mode not in self._scorers:
-            with _compiling:
-                if mode not in self._kernels:
-                    self._kernels[mode] = Kernel.provided(self.provider, self.requests[mode])
-                self._scorers.setdefault(mode, Scorer(self._kernels[mode], self.script))
+            self._scorers.setdefault(mode, Scorer(self.kernels[mode].get(), self.script))
         return self._scorers[mode]
 
     def at_tolerance(self, rtol: float) -> CompiledLikelihood:
@@ -120,9 +112,7 @@ class CompiledLikelihood:
         return self._solved_with(settings={**self.script.settings, "rtol": rtol})
 
     def _solved_with(self, **changes: Any) -> CompiledLikelihood:
-        twin = replace(self, script=replace(self.script, **changes))
-        twin._kernels = self._kernels
-        return twin
+        return replace(self, script=replace(self.script, **changes))
 
     def _checked(self, points: Reals) -> Reals:
         points = np.ascontiguousarray(points, np.float64)

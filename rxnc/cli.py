@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import json
 import sys
@@ -57,6 +59,9 @@ def main() -> None:
 
     Exit status: 0 ran, 1 an experiment failed, 2 bad input, 3 a check was not true (--strict).
     """
+    # Searching the imported modules for garbage, now and at exit, would be much of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 

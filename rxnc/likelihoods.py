@@ -15,6 +15,7 @@ from rxnc.compiler.kernels.measurements.script import Script
 from rxnc.options import Options
 from rxnc.runtime import scoring
 from rxnc.runtime.compiled_likelihood import CompiledLikelihood, Labels
+from rxnc.runtime.kernel import Deferred
 from rxnc.variants import Variant, Variants
 
 _MOST_FORWARD = 1
@@ -57,8 +58,7 @@ def likelihood_of(
             script.most_stops,
         ),
         _labels(problem, script.conditions),
-        variants.provider,
-        requests,
+        {mode: Deferred(variants.provider, request) for mode, request in requests.items()},
         methods,
         script.moving_directions,
         script.most_snapshots,

@@ -14,7 +14,7 @@ from rxnc.compiler import provider
 from rxnc.runtime.control import Control
 from support.commands import command
 from support.sampling import answer
-from support.workers import getattr_of_control, set_level, wait_for_a_stop
+from support.workers import getattr_of_control, set_cache, set_level, wait_for_a_stop
 
 ENZYME = rxnc.load("examples/enzyme.rxn")
 
@@ -66,6 +66,16 @@ def test_each_kind_of_processor_is_compiled_for_once(client, tmp_path, monkeypat
     client.run(set_level, "")
     assert [target.cpu == "generic" for target in targets] == [False, True]
     assert answer(result) == answer(ENZYME.estimate("P(fast)", seed=3))
+
+
+def test_workers_ask_the_client_for_the_kernels_of_a_fit(client, tmp_path):
+    client.run(set_cache, str(tmp_path / "cache"))
+    model = rxnc.compile(
+        "species A = 9\nparam k = 1 ~ uniform(0, 3)\nA -> @ k\nobserve A ~ normal(A, 1)"
+    )
+    arguments = {"data": {"time": [1, 2], "A": [4, 1]}, "starts": 16, "seed": 1}
+    assert answer(model.fit(**arguments, executor=client)) == answer(model.fit(**arguments))
+    assert not (tmp_path / "cache").exists()
 
 
 def test_a_time_limit_holds_for_tasks_that_are_still_queued(client):

@@ -16,5 +16,9 @@ def wait_for_a_stop(_, control):
     return had_time
 
 
+def set_cache(folder):
+    os.environ["RXNC_CACHE"] = folder
+
+
 def set_level(level):
     os.environ["RXNC_CPU"] = level
