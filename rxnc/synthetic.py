@@ -18,6 +18,7 @@ from rxnc.compiler.ir.model import Observation
 from rxnc.compiler.ir.priors import SCIPY_LAWS
 from rxnc.compiler.ir.problem import Covariance
 from rxnc.correlations import Measured, correlations, sharing_options
+from rxnc.estimators.choice import has_noise
 from rxnc.execution import Located
 from rxnc.measurements import Sheet, exact_observations
 from rxnc.options import POSITIVE
@@ -44,14 +45,19 @@ def simulate_sheet(variants: Variants, name: str, dataset: Dataset, control: Con
         if snr and not observations:
             names = variants.model.default_record or tuple(variants.model.states)
             observations = {name: _with_known_sd(name) for name in names}
-        if not observations and (dataset.per or variants.default_engine == "sde"):
+        if not observations and (dataset.per or has_noise(variants.model)):
             observations = exact_observations(variants.model)
         if not observations:
             raise error("nothing is observed", hint="add `observe` lines, or `with snr = 100`")
         operands = [x for o in observations.values() for x in o.distribution.operands]
         parts = tuple(Recorded(x.digest, x) for x in _without_columns(operands))
+        # The data come from the dynamics that they will be compared with.
+        model = variants.model
+        is_chosen = dataset.per or "engine" in options or model.engine or has_noise(model)
         plan: Plan[Any] = Plan(
-            variants, replace(experiment, options=options), options={"record": parts}
+            variants,
+            replace(experiment, options=options),
+            options={"record": parts, "engine": None if is_chosen else "ode"},
         )
         seed = zlib.crc32(name.encode()) if plan.options.seed is None else plan.options.seed
         columns, values = _simulate(

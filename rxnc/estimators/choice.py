@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from rxnc.compiler.ir.experiment import Dataset
-from rxnc.compiler.ir.inlining import Inliner, formulas
+from rxnc.compiler.ir.expr import Expr
+from rxnc.compiler.ir.model import Model
 from rxnc.compiler.ir.problem import Problem
 from rxnc.likelihoods import likelihood_of
 from rxnc.planning import Plan
@@ -27,16 +28,24 @@ APPROXIMATION = (
 )
 
 
+def _equations(model: Model) -> list[Expr]:
+    return [s.equation for s in model.states.values() if s.equation is not None]
+
+
+def has_noise(model: Model) -> bool:
+    exprs = [*_equations(model), *(let.value for let in model.lets.values())]
+    return any("noise" in x.varies for x in exprs)
+
+
 def method_for(plan: Plan[Any], dataset: Dataset) -> str:
     named, model = plan.options.engine, plan.model
-    equations = [s.equation for s in model.states.values() if s.equation is not None]
     if named == "ode":
         return ODE
-    if equations and any("noise" in x.varies for x in map(Inliner(formulas(model)), equations)):
+    if has_noise(model):
         return FILTER
     if not (model.reactions and (named or dataset.per)):
         return ODE
-    is_discrete = (named or model.engine) not in ("cle", "sde") and not equations
+    is_discrete = (named or model.engine) not in ("cle", "sde") and not _equations(model)
     return PROJECTION if dataset.per == "row" and is_discrete else FILTER
 
 

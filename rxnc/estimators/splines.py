@@ -4,13 +4,13 @@ those whose splines fit the data best (Ramsay, Hooker, Campbell and Cao, 2007)."
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from rxnc.compiler.ir.calculus import gradients
 from rxnc.compiler.ir.evaluate import evaluate
@@ -66,6 +66,25 @@ def _rows(formula: Expr, basis: _Basis, reading: Reading | None = None) -> _Rows
     return _Rows(formula, gradients([formula], lambda x: x.op == "state")[0], basis, reading)
 
 
+class _Block(NamedTuple):
+    """Where the derivatives of some rows belong. Unknowns are in order of spline, then of
+    component, which makes the normal equations banded."""
+
+    rows: slice
+    columns: Places
+    pairs: tuple[Places, ...]
+    """Of entries in a row whose products fall in the lower triangle."""
+    in_bands: Places
+
+
+def _block(rows: _Rows, first: int, size: int, count: int) -> _Block:
+    places = rows.basis.places * size
+    columns = np.hstack([places[:, :0], *(places + node.value % size for node in rows.partials)])
+    later, earlier = pairs = np.nonzero(columns[0, :, None] >= columns[0])
+    in_bands = (columns[:, later] - columns[:, earlier]) * count + columns[:, earlier]
+    return _Block(slice(first, first + len(places)), columns.ravel(), pairs, in_bands.ravel())
+
+
 class _Curve:
     """The splines of one condition. Coefficients are [component][spline]."""
 
@@ -104,6 +123,9 @@ class _Curve:
             *self.data,
         ]
         self._read = [find("state", rows.formula) for rows in self._all]
+        firsts = itertools.accumulate((len(rows.basis.times) for rows in self._all), initial=0)
+        count = size * (len(knots) - _DEGREE - 1)
+        self._blocks = [_block(x, i, size, count) for x, i in zip(self._all, firsts, strict=False)]
 
     def rough(self, point: Reals) -> Reals:
         """A spline is near to its coefficients, at the means of their knots."""
@@ -135,23 +157,32 @@ class _Curve:
             ]
         )
 
-    def _jacobian(self, coefficients: Reals, point: Reals, weights: Reals) -> Any:
-        entries: list[tuple[Reals, Places, Places]] = []
-        first = 0
-        for rows, read in zip(self._all, self._read, strict=True):
-            leaves, basis = self.leaves(rows, read, coefficients, point[None]), rows.basis
-            places = first + np.arange(len(basis.times))
-            for node, partial in rows.partials.items():
-                order, component = divmod(node.value, self.size)
-                scale = weights[places] * np.ravel(evaluate(partial, leaves))
-                columns = basis.places * self.size + component
-                entries.append(
-                    (scale[:, None] * basis.shapes[order], places.repeat(_DEGREE + 1), columns)
-                )
-            first += len(places)
-        values, *where = (np.concatenate(x, None) for x in zip(*entries, strict=True))
-        values[~np.isfinite(values)] = 0.0
-        return sparse.csr_array((values, tuple(where)), (first, coefficients.size))
+    def _jacobian(self, coefficients: Reals, point: Reals, weights: Reals) -> list[Reals]:
+        """The entries of each of `_blocks`."""
+        found = []
+        for rows, read, block in zip(self._all, self._read, self._blocks, strict=True):
+            leaves, shapes = self.leaves(rows, read, coefficients, point[None]), rows.basis.shapes
+            parts = [
+                np.ravel(evaluate(partial, leaves))[:, None] * shapes[node.value // self.size]
+                for node, partial in rows.partials.items()
+            ]
+            entries = np.hstack([shapes[0][:, :0], *parts]) * weights[block.rows, None]
+            found.append(np.where(np.isfinite(entries), entries, 0.0))
+        return found
+
+    def _undoing(self, jacobian: list[Reals], changes: Reals, count: int) -> Reals:
+        """For each row of changes to the residuals, the least-squares step that undoes it."""
+        from scipy.linalg import solveh_banded
+
+        bands, right = np.zeros((_DEGREE + 1) * self.size * count), np.zeros((len(changes), count))
+        for entries, block in zip(jacobian, self._blocks, strict=True):
+            products = entries[:, block.pairs[0]] * entries[:, block.pairs[1]]
+            bands += np.bincount(block.in_bands, products.ravel(), len(bands))
+            for mine, change in zip(right, changes[:, block.rows, None], strict=True):
+                mine += np.bincount(block.columns, (entries * change).ravel(), count)
+        bands[:count] *= 1 + 1e-13
+        found = solveh_banded(bands.reshape(-1, count), right.T, lower=True)
+        return np.asarray(-found.T.reshape(len(changes), -1, self.size).transpose(0, 2, 1))
 
     def solve(
         self, coefficients: Reals, weights: Reals, stencil: Stencil
@@ -163,17 +194,13 @@ class _Curve:
         def weighted(trial: Reals) -> Reals:
             return np.asarray(weights * self._residuals(trial, point[None])[0])
 
-        def undoing(changes: Reals) -> Reals:
-            found = _solve_banded(jacobian.T @ jacobian, jacobian.T @ changes.T, self.size)
-            return -found.T.reshape(len(changes), -1, self.size).transpose(0, 2, 1)
-
         residuals = weighted(coefficients)
         if not np.isfinite(residuals @ residuals):
             return None
         try:
             for _ in range(_INNER_STEPS):
                 jacobian, cost = self._jacobian(coefficients, point, weights), residuals @ residuals
-                (step,) = undoing(residuals[None])
+                (step,) = self._undoing(jacobian, residuals[None], coefficients.size)
                 for length in 0.3 ** np.arange(8):
                     if (found := weighted(coefficients + length * step)) @ found <= cost:
                         coefficients, residuals = coefficients + length * step, found
@@ -181,20 +208,11 @@ class _Curve:
                 if cost - residuals @ residuals < 1e-3 + 1e-6 * cost:
                     break
             around = self._residuals(coefficients, stencil.points[0])
-            return coefficients, undoing(weights * stencil.slopes(around[None])[0])
+            return coefficients, self._undoing(
+                jacobian, weights * stencil.slopes(around[None])[0], coefficients.size
+            )
         except (np.linalg.LinAlgError, ValueError):
             return None
-
-
-def _solve_banded(matrix: Any, right: Reals, size: int) -> Reals:
-    from scipy.linalg import solveh_banded
-
-    entries = matrix.tocoo()
-    lower = entries.row >= entries.col
-    bands = np.zeros(((_DEGREE + 1) * size, matrix.shape[0]))
-    bands[(entries.row - entries.col)[lower], entries.col[lower]] = entries.data[lower]
-    bands[0] *= 1 + 1e-13
-    return np.asarray(solveh_banded(bands, right, lower=True))
 
 
 class _Tangent(NormalLikelihood):

@@ -96,3 +96,14 @@ def test_em_reaches_the_exact_optimum_of_a_linear_sde_with_a_hidden_state():
 def test_an_option_of_another_method_is_refused(options, complaint):
     with pytest.raises(rxnc.RxnError, match=complaint):
         SEEN.run(f"fit to d with {options}")
+
+
+def test_synthetic_data_come_from_the_ode_that_they_are_fitted_with():
+    model = rxnc.compile("""
+        species A = 10
+        param sigma = 0.1 ~ loguniform(0.01, 10)
+        A -> @ 1
+        observe A ~ normal(A, sigma)
+        data d = simulate until 3 with points = 200, seed = 1
+    """)
+    assert model.fit(seed=1).parameters["sigma"] == pytest.approx(0.1, rel=0.15)
