@@ -48,23 +48,26 @@ ODE_METHODS = [
     "objective = bands",
 ]
 
-BURSTS = """
-species M = 0
+PROMOTER = """
+species Off = 1, On = 0, M = 0
 param a = 3 ~ loguniform(0.1, 10)
 param b = 3 ~ loguniform(0.1, 10)
--> {burst} M @ a
-M -> @ b
+Off <-> On @ a, b
+On -> On + M @ 20
+M -> @ 1
 observe M ~ normal(M, 0.5)
-data d = simulate until {until} given a = 1.2, b = 0.8 with {cells}, seed = 1 per {per}
+data d = simulate until 10 given a = 1.2, b = 0.8 with {cells}, seed = 1 per {per}
 """
 RANDOM_PROBLEMS = {
-    "snapshots": BURSTS.format(burst=2, until=3, cells="points = 4, runs = 300", per="row"),
-    "late snapshot": BURSTS.format(
-        burst=2, until=12, cells="first = 11, points = 2, runs = 500", per="row"
-    ),
-    "courses": BURSTS.format(burst=2, until=10, cells="points = 21, runs = 10", per="cell"),
+    "snapshots": PROMOTER.format(cells="first = 9, points = 2, runs = 150", per="row"),
+    "courses": PROMOTER.format(cells="points = 21, runs = 15", per="cell"),
 }
-RANDOM_METHODS = ["engine = ssa", "engine = cle", "engine = cle, method = em", "engine = ode"]
+RANDOM_METHODS = [
+    "engine = ssa, starts = 2",
+    "engine = cle, starts = 2",
+    "engine = cle, method = em",
+    "engine = ode",
+]
 TRUTH = {"a": 1.2, "b": 0.8}
 
 

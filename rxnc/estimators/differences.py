@@ -62,7 +62,7 @@ class NormalLikelihood:
 
     names: tuple[str, ...]
     measurements: int
-    floors: Reals | float = 0.0
+    floors: Reals | float
     step = 1e-4
     _MOST_NUMBERS = 2**20
 

@@ -28,7 +28,9 @@ from rxnc.runtime.fitting.objective import Objective
 from rxnc.runtime.kernel import KernelProvider, Reals
 from rxnc.runtime.likelihood import Detail
 
-_CYCLES, _GAIN = 60, 2e-3
+_CYCLES = 60
+_GAIN, _ODE_GAIN = 2e-3, 0.1
+"""Over two cycles. An ODE's added noise goes on falling long after it has ceased to matter."""
 _MAXIMISATION = Goal(tolerance=1e-4, iterations=3)
 _FIRST_NOISE, _LEAST_NOISE = 0.1, 1e-9
 """Variances that build up over the whole time, in units of a component's size."""
@@ -268,7 +270,9 @@ def maximise_expectation(
         for done in range(_CYCLES):
             at, path, value = memo.step(functools.partial(cycle, at, path))
             values.append(float(value))
-            has_converged = len(values) > 3 and np.ptp(values[-3:]) < _GAIN
+            has_converged = len(values) > 3 and np.ptp(values[-3:]) < (
+                _ODE_GAIN if is_ode else _GAIN
+            )
             control.attend(done, _CYCLES)
             if has_converged or value == math.inf or control.stop_reason:
                 break

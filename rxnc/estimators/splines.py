@@ -25,11 +25,15 @@ from rxnc.runtime.control import Control
 from rxnc.runtime.fitting.descent import DESCENTS, Ends, Goal
 from rxnc.runtime.fitting.objective import Objective
 from rxnc.runtime.kernel import Reals
-from rxnc.runtime.likelihood import Detail, Evaluation, Predictions
+from rxnc.runtime.likelihood import Detail, Evaluation
 
 MAX_STATES = 50
 _DEGREE, _NODES = 4, 3
-_LEAST_PIECES, _MOST_PIECES = 60, 200
+_BEND = np.sqrt([2 / 9, 5 / 9, 2 / 9]) * [1, -1, 1]
+"""The unit parabola at the nodes, with their weights."""
+_LEAST_PIECES, _USUAL_PIECES, _MOST_PIECES = 40, 200, 1600
+_ROUGHNESS = 0.3
+"""The share of the penalty, in squared sds, that may come from the splines' own error."""
 FIRST_SLACK, _TIGHTENING = 0.3, 4.0
 _FIRST_NOISE = 0.05
 """Of a series' range, until its noise has been estimated."""
@@ -43,10 +47,13 @@ class _Basis:
         from scipy.interpolate import BSpline
 
         count = len(knots) - _DEGREE - 1
-        spline = BSpline(knots, np.eye(count), _DEGREE)
+        # Splines this far apart never overlap, so they can share a column.
+        spline = BSpline(knots, np.eye(_DEGREE + 1)[np.arange(count) % (_DEGREE + 1)], _DEGREE)
         last = np.clip(np.searchsorted(knots, times, "right") - 1, _DEGREE, count - 1)
         self.times, self.places = times, last[:, None] + np.arange(-_DEGREE, 1)
-        self.shapes = [np.take_along_axis(spline(times, k), self.places, 1) for k in (0, 1)]
+        self.shapes = [
+            np.take_along_axis(spline(times, k), self.places % (_DEGREE + 1), 1) for k in (0, 1)
+        ]
 
     def at(self, coefficients: Reals, order: int) -> Reals:
         """...[time], from ...[spline]"""
@@ -88,14 +95,15 @@ def _block(rows: _Rows, first: int, size: int, count: int) -> _Block:
 class _Curve:
     """The splines of one condition. Coefficients are [component][spline]."""
 
-    def __init__(self, binding: Binding, condition: int) -> None:
+    def __init__(self, binding: Binding, condition: int, pieces: int | None = None) -> None:
         self.binding, self.condition = binding, condition
         self.readings, components = binding.under(condition), binding.system.components
         self.size = size = len(components)
         times = np.unique(np.concatenate([[0.0], *(x.series.times for x in self.readings)]))
         if not 0 < times[-1] < math.inf:
             raise unsupported(f"{binding.method} needs finite times, and one after 0")
-        pieces = min((len(times) - 1) * -(-_LEAST_PIECES // (len(times) - 1)), _MOST_PIECES)
+        gaps = len(times) - 1
+        self._pieces = pieces = pieces or min(gaps * -(-_LEAST_PIECES // gaps), _USUAL_PIECES)
         breaks = np.interp(np.linspace(0, len(times) - 1, pieces + 1), range(len(times)), times)
         self.knots = knots = np.pad(breaks, _DEGREE, "edge")
         nodes, weights = np.polynomial.legendre.leggauss(_NODES)
@@ -127,10 +135,23 @@ class _Curve:
         count = size * (len(knots) - _DEGREE - 1)
         self._blocks = [_block(x, i, size, count) for x, i in zip(self._all, firsts, strict=False)]
 
+    @property
+    def _middles(self) -> Reals:
+        """A spline is near to its coefficients, at these means of their knots."""
+        return np.convolve(self.knots[1:-1], np.ones(_DEGREE) / _DEGREE, "valid")
+
     def rough(self, point: Reals) -> Reals:
-        """A spline is near to its coefficients, at the means of their knots."""
-        middles = np.convolve(self.knots[1:-1], np.ones(_DEGREE) / _DEGREE, "valid")
-        return rough_path(self.binding, self.condition, point, middles).T
+        return rough_path(self.binding, self.condition, point, self._middles).T
+
+    def refined(self, coefficients: Reals, point: Reals, weights: Reals) -> tuple[_Curve, Reals]:
+        """With twice the pieces, if their own error would count under these weights. Unlike a
+        true departure from the equations, it bends within each piece."""
+        breaches = weights * self._residuals(coefficients, point[None])[0]
+        bends = breaches[: self.size * len(self._quadrature)].reshape(-1, _NODES) @ _BEND
+        if not bends @ bends > _ROUGHNESS or 2 * self._pieces > _MOST_PIECES:
+            return self, coefficients
+        finer = _Curve(self.binding, self.condition, 2 * self._pieces)
+        return finer, _Basis(self.knots, finer._middles).at(coefficients, 0)
 
     def weights(self, coefficients: Reals, slack: float, sds: Reals) -> Reals:
         """A component may stray from its equation like a random walk that covers `slack` times
@@ -251,22 +272,19 @@ class _Tangent(NormalLikelihood):
         return Scores(costs.sum(1), residuals, log_sd, {})
 
 
-@dataclass(frozen=True, eq=False)
-class Profiled:
+@dataclass(eq=False)
+class Profiled(NormalLikelihood):
     """The data's likelihood about the splines, at one slack."""
 
     names: tuple[str, ...]
     measurements: int
-    floors: Reals
+    floors: Reals | float
     curves: Sequence[_Curve]
     starts: Sequence[Reals]
     weights: Sequence[Reals]
 
     def evaluate(self, points: Reals, detail: Detail, control: Control) -> Evaluation:
         return stacked([_Tangent(self, x).evaluate(x[None], detail, control) for x in points])
-
-    def predict(self, points: Reals, control: Control) -> Predictions:
-        raise NotImplementedError
 
 
 def _descend(objective: Objective, starts: Reals, control: Control) -> list[Any]:
@@ -295,6 +313,9 @@ def profile_splines(
             sds[reading.places] = _FIRST_NOISE * (np.ptp(values) or np.abs(values).max() or 1.0)
     rounds = max(math.ceil(math.log(FIRST_SLACK / slack, _TIGHTENING)), 0) + 1
     for tightness in np.geomspace(slack, FIRST_SLACK, rounds)[::-1]:
+        for i, curve in enumerate(curves if tightness < FIRST_SLACK / 1.01 else ()):
+            held = curve.weights(coefficients[i], tightness, sds)
+            curves[i], coefficients[i] = curve.refined(coefficients[i], natural(starts[0]), held)
         weights = [x.weights(c, tightness, sds) for x, c in zip(curves, coefficients, strict=True)]
         likelihood = Profiled(
             binding.names, binding.measurements, floors, curves, coefficients, weights
