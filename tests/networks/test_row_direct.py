@@ -19,6 +19,7 @@ H + I -> F + I    @ 0.2
 A ->              @ 0.03
 every 7: boost = 3 - boost, I = I + 1
 """
+RING = "\n".join(f"species X{i} = 20\nX{i} -> X{(i + 1) % 19} @ {1 / (3 + i)}" for i in range(19))
 
 
 @pytest.fixture(autouse=True)
@@ -26,10 +27,14 @@ def fresh_cache(monkeypatch, tmp_path):
     monkeypatch.setenv("RXNC_CACHE", str(tmp_path))
 
 
-@pytest.mark.parametrize("too_close", [row_direct._TOO_CLOSE, 0.05], ids=["quick", "careful"])
-def test_the_path_is_that_of_the_lanes(monkeypatch, too_close):
+@pytest.mark.parametrize(
+    ("text", "too_close"),
+    [(MODEL, row_direct._TOO_CLOSE), (RING, row_direct._TOO_CLOSE), (RING, 0.05)],
+    ids=["every kind", "quick", "careful"],
+)
+def test_the_path_is_that_of_the_lanes(monkeypatch, text, too_close):
     monkeypatch.setattr(row_direct, "_TOO_CLOSE", too_close)
-    model = rxnc.compile(MODEL)
+    model = rxnc.compile(text)
     lone, among = (model.simulate(500, seed=3, runs=runs) for runs in (1, 2))
     assert lone.events > 10_000
     for name, path in lone.paths.items():

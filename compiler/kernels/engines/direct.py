@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from functools import reduce
 
@@ -16,6 +17,7 @@ from rxnc.compiler.kernels.run import Run
 from rxnc.compiler.kernels.state import State
 
 _MAX_IN_REGISTERS = 64
+COLUMNS = 8
 # Mass action of up to this order, with a constant below this, cannot reach this total.
 _SAFE_ORDER, _MAX_RATE, _MAX_TOTAL = 8, 1e150, 1e300
 BAD_PROPENSITY = (
@@ -61,6 +63,21 @@ def check_rate_constants(run: Run) -> None:
     run.constants.on_setup(check)
 
 
+def stretch(channels: int) -> int:
+    """How many propensities are added up by themselves, to shorten a long chain of additions."""
+    return math.ceil(channels / COLUMNS) if channels > 2 * COLUMNS else 1
+
+
+def running_sums(terms: Sequence[Value]) -> list[Value]:
+    """They never fall, and a term of 0 leaves them as they are."""
+    sums: list[Value] = []
+    length = stretch(len(terms))
+    for first in range(0, len(terms), length):
+        partials = itertools.accumulate(terms[first : first + length])
+        sums += [sums[-1] + x if sums else x for x in partials]
+    return sums
+
+
 class DirectMethod(Engine):
     """For propensities that change only when the state jumps."""
 
@@ -81,9 +98,9 @@ class DirectMethod(Engine):
     def propose(self, lanes: Value, limit: Value) -> Segment:
         run, point = self.run, self.run.now()
         propensities = self._propensities(point)
-        self._sums = list(itertools.accumulate(propensities or [self.code.constant(0.0)]))
+        self._sums = running_sums(propensities or [self.code.constant(0.0)])
+        total = self._sums[-1] = self._total()
         self._check(lanes, propensities)
-        total = self._sums[-1]
         for_time, self._for_choice = run.generator.pair()
         numerator, denominator = minus_log(for_time)
         # Adding 0 turns a total of -0.0, as from 0 * (0 - 1), into one that waits for ever.
@@ -96,6 +113,9 @@ class DirectMethod(Engine):
 
     def _propensities(self, point: Point) -> list[Value]:
         return [point(self.system.propensity(channel)) for channel in self._channels]
+
+    def _total(self) -> Value:
+        return self._sums[-1]
 
     def _check(self, lanes: Value, propensities: list[Value]) -> None:
         laws = [a for a, c in zip(propensities, self._channels, strict=True) if _is_open_ended(c)]

@@ -39,4 +39,5 @@ def choose(request: Request, vector_lanes: int) -> Choice:
 def _shape(system: System) -> str:
     """The shapes use random numbers differently, so the choice rests on the model alone."""
     cost = sum(2 if channel.rate.varies else 1 for channel in system.channels)
-    return "unrolled" if cost <= _MAX_UNROLLED else "tables"
+    is_plain = cost == len(system.channels) and suits_rows(system)
+    return "unrolled" if is_plain or cost <= _MAX_UNROLLED else "tables"
