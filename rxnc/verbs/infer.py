@@ -258,5 +258,7 @@ def run(plan: Plan[Options], control: Control) -> Inference:
     if not chosen.time_limit and not chosen.draws:
         control.deadline = time.monotonic() + DEFAULT_SECONDS
     result = _choose(plan, control)
-    result.stopped = control.stop_reason if result.complaints or chosen.draws else None
+    # ABC that is cut short may pass its diagnostics, but at a wider tolerance.
+    is_short = result.complaints or chosen.draws or result.method == "abc"
+    result.stopped = control.stop_reason if is_short else None
     return result
