@@ -15,6 +15,7 @@ Only runs need counting, and the further the probability is from its threshold, 
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,10 @@ from rxnc.runtime.synthesis.surface import Counts, Failures, Flags, Sampled, Sur
 _ORDERS = 1 + np.geomspace(0.01, 1000, 20)
 _CAP_RUNS = 24
 _BLOCK_RUNS = 2**18
+# The shares of its runs after which a box is looked at.
+_LOOKS, _LEAST_STAGE = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4), 16
+# Runs go on while a share this many standard errors better than that seen would decide the box.
+_HOPE = 0.7
 _PILOT_POINTS, _PILOT_RUNS = 192, 32
 # What `log_mixture` gives away against a test with a fixed number of runs, roughly.
 _MIXTURE_COST = 3.0
@@ -46,11 +51,23 @@ def _depth(probability: Reals) -> Reals:
     return np.sqrt(-np.log(np.clip(probability, 1e-300, 1)))
 
 
-def _reach(share: Reals, runs: Reals, log_odds: Reals) -> Reals:
+def _reach(share: Reals, runs: Reals | int, log_odds: Reals) -> Reals:
     """About the depth that so many runs could prove with this share bad, by Wilson's limit."""
     cost = (log_odds + _MIXTURE_COST) / runs
     limit = share + cost + np.sqrt(cost * cost + 2 * cost * share * (1 - share))
     return _depth(limit / (1 + 2 * cost))
+
+
+def _hoped(tallies: Reals) -> Reals:
+    """The least shares of bad runs that are still likely."""
+    runs, bad = tallies[:, :1], tallies[:, 1:]
+    angles = np.arcsin(np.sqrt(bad / runs)) - _HOPE / (2 * np.sqrt(runs))
+    return np.asarray(np.sin(np.maximum(angles, 0)) ** 2)
+
+
+def _next_look(done: int, runs: int) -> int:
+    looks = (int(runs * share) for share in _LOOKS)
+    return next((look for look in looks if look >= done + _LEAST_STAGE), runs)
 
 
 class Certifier:
@@ -62,29 +79,43 @@ class Certifier:
         """`elasticities` is [group][parameter][least or greatest d ln propensity / d ln k]."""
         self.surface, self._goal, self._elasticities = surface, goal, elasticities
         self._formulas = len(goal.thresholds)
-        # The runs so far, the bad ones for each claim, and the caps.
-        self.evidence_width = 1 + 2 * self._formulas + len(elasticities)
+        # The runs that count, and the bad ones for each claim; the same of the pilot; the caps.
+        self._counts = 1 + 2 * self._formulas
+        self.evidence_width = 2 * self._counts + len(elasticities)
 
     def examine(
         self, boxes: Reals, runs: int, evidence: Reals, stream: int
     ) -> tuple[Findings, Failures]:
+        """A box gets its runs in stages, until it is decided or they seem unable to decide it."""
         centres, evidence = self.surface.space.from_unit(boxes.mean(axis=1)), evidence.copy()
-        done, bad, caps = np.split(evidence, [1, 1 + 2 * self._formulas], axis=1)
+        counted, seen, caps = np.split(evidence, [self._counts, 2 * self._counts], axis=1)
         failures: Failures = {}
-        is_stuck, fresh = np.zeros(len(boxes), bool), runs - int(done[0, 0])
-        if fresh == runs:
+        is_stuck = np.zeros(len(boxes), bool)
+        if not seen.any():
             # The caps must not depend on the runs that are counted.
-            pilot = self.surface.sample(centres, max(_CAP_RUNS, min(runs // 16, 1024)), stream)
+            pilot = self.surface.sample(centres, max(_CAP_RUNS, min(runs // 64, 1024)), stream)
             caps[:], failures = self._caps(pilot), pilot.failures
-            is_stuck = pilot.finished.mean(axis=1) < 0.5
-        live = np.flatnonzero(~is_stuck)
-        for block, first in enumerate(range(0, fresh if live.size else 0, _BLOCK_RUNS)):
-            count = min(_BLOCK_RUNS, fresh - first)
-            sampled = self.surface.sample(centres[live], count, stream + 1 + (block << 32))
-            bad[live] += self._bad(sampled, caps[live])
-            failures |= {int(live[box]): why for box, why in sampled.failures.items()}
-        done[:], bad[is_stuck] = runs, runs
-        labels, moves = self._assess(boxes, done, bad, caps)
+            seen[:], is_stuck = self._tallies(pilot, caps), pilot.finished.mean(axis=1) < 0.5
+        shifts, odds = self._shifts(boxes), self._goal.log_odds(boxes)[:, np.newaxis]
+        allowed, is_live = self._allowed(shifts, caps), ~is_stuck
+        for stage in itertools.count():
+            proved = is_below(counted[:, 1:], counted[:, :1], allowed, odds)
+            could_be = proved | (_reach(_hoped(seen), runs, odds) >= _depth(allowed))
+            is_live[list(failures)] = False
+            is_live &= (labels_of(proved) == UNDECIDED) & (labels_of(could_be) != UNDECIDED)
+            is_live &= counted[:, 0] < runs
+            if not is_live.any() or self.surface.control.stop_reason:
+                break
+            done = int(counted[is_live, 0].min())
+            rows = np.flatnonzero(is_live & (counted[:, 0] == done))
+            count = min(_next_look(done, runs) - done, _BLOCK_RUNS)
+            sampled = self.surface.sample(centres[rows], count, stream + 1 + (stage << 32))
+            tallies = self._tallies(sampled, caps[rows])
+            counted[rows] += tallies
+            seen[rows] += tallies
+            failures |= {int(rows[box]): why for box, why in sampled.failures.items()}
+        shares, labels = seen[:, 1:] / seen[:, :1], labels_of(proved)
+        moves = self._moves(shifts, caps, allowed, shares, runs, odds, proved)
         labels[list(failures)] = FAILED
         return Findings(labels, moves, is_stuck & (labels != FAILED), evidence), failures
 
@@ -94,7 +125,8 @@ class Certifier:
         mean = exposures.mean(axis=2)
         return np.asarray(mean + 1.2 * (exposures.max(axis=2) - mean) + 2 * exposures.std(axis=2))
 
-    def _bad(self, sampled: Sampled, caps: Reals) -> Counts:
+    def _tallies(self, sampled: Sampled, caps: Reals) -> Counts:
+        """[box][the runs, and then the bad ones for each claim]"""
         is_capped = sampled.finished.copy()
         for group, cap in enumerate(caps.T):
             is_capped &= sampled.values[..., self._formulas + group] <= cap[:, np.newaxis]
@@ -103,7 +135,7 @@ class Certifier:
             for formula in range(self._formulas)
         ]
         false = np.count_nonzero(is_capped, axis=1) - np.array(true)
-        return np.asarray(is_capped.shape[1] - np.column_stack([*true, *false]))
+        return np.asarray(is_capped.shape[1] - np.column_stack([0 * true[0], *true, *false]))
 
     def _shifts(self, boxes: Reals) -> Reals:
         """[box][least or greatest][group][parameter]: its share of d."""
@@ -128,25 +160,31 @@ class Certifier:
             good = ((_ORDERS - 1) * np.log1p(-ceilings) + divergence(1 - _ORDERS)) / _ORDERS
             return np.asarray(np.maximum(np.exp(bad.max(axis=2)), -np.expm1(good.min(axis=2))))
 
-    def _assess(self, boxes: Reals, runs: Reals, bad: Reals, caps: Reals) -> tuple[Counts, Counts]:
+    def _moves(
+        self,
+        shifts: Reals,
+        caps: Reals,
+        allowed: Reals,
+        shares: Reals,
+        runs: Reals | int,
+        odds: Reals,
+        proved: Flags,
+    ) -> Counts:
         """An undecided box is split or has its runs doubled, whichever gains more."""
-        shifts, rows = self._shifts(boxes), np.arange(len(boxes))
-        allowed, odds = self._allowed(shifts, caps), self._goal.log_odds(boxes)[:, np.newaxis]
-        proved = is_below(bad, runs, allowed, odds)
-
+        shifts, rows = shifts.copy(), np.arange(len(shifts))
         widths = np.minimum(np.abs(shifts).max(axis=1), 1e3)
         pulls = widths * widths.sum(axis=2, keepdims=True)
         axes = np.einsum("bg,bgp->bp", caps + 1e-9, pulls).argmax(axis=1)
         # Halving a side that starts at 0 leaves its ratios alone, but halves the propensities.
         smaller = caps / (1 + np.isinf(shifts[rows, :, :, axes]).any(axis=1))
         shifts[rows, :, :, axes] /= 2
-        reach = _reach(bad / runs, runs, odds)
-        by_runs = _reach(bad / runs, 2 * runs, odds) - reach
+        reach = _reach(shares, runs, odds)
+        by_runs = _reach(shares, 2 * runs, odds) - reach
         by_split = _depth(allowed) - _depth(self._allowed(shifts, smaller))
-        claims = self._most_promising(reach - _depth(allowed), bad / runs, proved)
+        claims = self._most_promising(reach - _depth(allowed), shares, proved)
         is_hopeless = allowed[rows, claims] < 1e-30
         splits = is_hopeless | (by_split > by_runs)[rows, claims]
-        return labels_of(proved), np.where(splits, axes, MORE_RUNS)
+        return np.where(splits, axes, MORE_RUNS)
 
     def _most_promising(self, slack: Reals, shares: Reals, proved: Flags) -> Counts:
         """The claim on which a box's label waits."""
@@ -165,15 +203,18 @@ class Certifier:
         pilot = surface.sample(surface.space.from_unit(points), _PILOT_RUNS, stream)
         events = (surface.events - before) / pilot.finished.size
         caps = self._caps(pilot)
-        shares = self._bad(pilot, caps) / _PILOT_RUNS
+        shares = self._tallies(pilot, caps)[:, 1:] / _PILOT_RUNS
         boxes = uniform([1] * dimensions).repeat(_PILOT_POINTS, axis=0)
         runs = np.full((_PILOT_POINTS, 1), float(self.first_runs))
         is_open = pilot.finished.mean(axis=1) >= 0.5
         # By chance, more points than their share can seem to sit on the threshold.
         enough = self._goal.undecided + np.sqrt(self._goal.undecided / _PILOT_POINTS)
         for _ in range(MAX_ROUNDS):
-            labels, moves = self._assess(boxes, runs, shares * runs, caps)
-            is_open &= labels == UNDECIDED
+            shifts, odds = self._shifts(boxes), self._goal.log_odds(boxes)[:, np.newaxis]
+            allowed = self._allowed(shifts, caps)
+            proved = is_below(shares * runs, runs, allowed, odds)
+            moves = self._moves(shifts, caps, allowed, shares, runs, odds, proved)
+            is_open &= labels_of(proved) == UNDECIDED
             if is_open.mean() <= enough:
                 break
             runs[is_open & (moves == MORE_RUNS)] *= 2
@@ -181,5 +222,5 @@ class Certifier:
             axes = moves[rows]
             middles = boxes[rows, :, axes].mean(axis=1)
             boxes[rows, (points[rows, axes] < middles).astype(int), axes] = middles
-        total = 2 * float(np.mean((runs[:, 0] + _CAP_RUNS) / volumes(boxes)))
+        total = float(np.mean((runs[:, 0] + _CAP_RUNS) / volumes(boxes)))
         return Forecast(total, total * events, float(np.mean(1 / volumes(boxes))))
