@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from rxnc.compiler.diagnostics import SourceError, did_you_mean, error
+from rxnc.compiler.diagnostics import SourceError, Span, did_you_mean, error
 from rxnc.compiler.ir.distributions import Distribution
 from rxnc.compiler.ir.experiment import Experiment, Reference, Searched, Setting
-from rxnc.compiler.ir.expr import ONE, Expr, constant, find, make, symbol
+from rxnc.compiler.ir.expr import ONE, ZERO, Expr, constant, find, make, symbol
 from rxnc.compiler.ir.model import Model
 from rxnc.given import Groups
 from rxnc.runtime.kernel import Reals
@@ -110,19 +110,44 @@ def _draw(model: Model, entry: Searched, engine: str) -> Expr:
     if interval and is_whole:
         interval = make("ceil", interval[0]) - 0.5, make("floor", interval[1]) + 0.5
     prior = model.parameters[name].prior if name in model.parameters else None
-    distribution = Distribution("uniform", interval) if interval else prior
+    value = _within(name, prior, *interval) if interval else _from_prior(name, prior, span)
+    return make("floor", value + 0.5) if is_whole else value
+
+
+def _from_prior(name: str, prior: Distribution | None, span: Span | None) -> Expr:
     hint = f"write `{name} in [lo, hi]`"
-    if distribution is None:
+    if prior is None:
         raise error(f"`{name}` has no prior to draw from", span, hint)
-    if distribution.family in ("flat", "uniform"):
-        (lo, hi), bounds = distribution.args, distribution.bounds
+    if prior.family in ("flat", "uniform"):
+        (lo, hi), bounds = prior.args, prior.bounds
         if bounds:
             lo, hi = make("max", lo, bounds[0]), make("min", hi, bounds[1])
         if any(end.is_constant and math.isinf(end.value) for end in (lo, hi)):
             raise error(f"nothing can be drawn from the improper prior of `{name}`", span, hint)
-        distribution = Distribution("uniform", (lo, hi))
-    value = distribution.draw(name, "random")
-    return make("floor", value + 0.5) if is_whole else value
+        prior = Distribution("uniform", (lo, hi))
+    return prior.draw(name, "random")
+
+
+def _within(name: str, prior: Distribution | None, lo: Expr, hi: Expr) -> Expr:
+    """The rule of `searching.prior_of`, for ends that may not be known until a run starts."""
+    from rxnc.runtime.priors import CONTINUOUS, Prior
+
+    flat = Distribution("uniform", (lo, hi)).draw(name, "random")
+    if prior is None or prior.family in ("flat", "uniform") or prior.family not in CONTINUOUS:
+        return flat
+    family = Prior.of(prior.family, 1.0, 2.0)
+    if family.is_logarithmic:
+        geometric = lo * make("pow", hi / lo, (flat - lo) / (hi - lo))
+        flat = make("select", make("gt", lo, ZERO), geometric, flat)
+    if prior.family == "loguniform":
+        return flat
+    least, most = constant(family.lo), constant(family.hi)
+    if prior.bounds:
+        least, most = make("max", least, prior.bounds[0]), make("min", most, prior.bounds[1])
+    is_inside = make("and", make("le", least, lo), make("le", hi, most))
+    bounds = make("select", is_inside, lo, least), make("select", is_inside, hi, most)
+    narrowed = Distribution(prior.family, prior.args, bounds).draw(name, "random")
+    return make("select", is_inside, narrowed, flat)
 
 
 def _counts_molecules(model: Model, name: str, engine: str) -> bool:

@@ -28,9 +28,21 @@ def test_system_robustness_is_the_mean_probability_over_the_prior():
     assert paths.mean["A"][-1] == pytest.approx(ROBUSTNESS, abs=0.014)
 
 
-def test_a_range_stands_for_a_uniform_prior():
-    result = DECAY.run("estimate P(lasts) across k in [1, 3]", seed=1)
-    assert holds(result, (math.exp(-1) - math.exp(-3)) / 2)
+@pytest.mark.parametrize(
+    ("prior", "ends", "mean"),
+    [
+        ("uniform(0, 2)", "[1, 3]", 2),
+        ("loguniform(0.01, 100)", "[1, 10 * one]", 9 / math.log(10)),
+        ("exponential(1)", "[one, 2]", 2 - 1 / math.expm1(1)),
+        ("truncated(normal(0, 1), 0, 2)", "[one, 3]", 2),
+    ],
+)
+def test_a_range_means_what_it_means_in_a_search(prior, ends, mean):
+    model = rxnc.compile(f"param k = 1 ~ {prior}, one = 1\nspecies A = 0\n-> A @ 0")
+    drawn = model.run(f"estimate E(at[0](A + k)) across k in {ends}", seed=1)
+    searched = model.run(f"sensitivity E(at[0](A + k)) over k in {ends} with method = ks", seed=1)
+    assert drawn.estimate == pytest.approx(mean, abs=4 * drawn.sd / 100)
+    assert searched.estimate == pytest.approx(mean, abs=4 * drawn.sd / 63)
 
 
 def test_without_names_it_draws_what_is_not_given():
