@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import rxnc
 from tests.support.surfaces import TWO_STEPS, at_least, done
@@ -19,13 +20,20 @@ def covers(result, truth):
 
 
 def test_one_budget_covers_the_whole_grid(steps):
-    # Intervals that each missed a fifth of the time would nearly never all cover. These cover 86%
-    # of the time, so a correct program fails on one choice of seeds in 1,000.
+    # All 21 exact intervals, each at a 21st of the budget, cover with a chance that is known. So
+    # the count is binomial, and a correct program fails on one choice of seeds in 1,000.
+    seeds, runs, tail = 300, 200, 0.2 / 21 / 2
     results = [
-        steps.sweep("P(done)", "a in [0.6, 1.2]", runs=200, confidence=0.8, seed=seed)
-        for seed in range(1000, 1040)
+        steps.sweep("P(done)", "a in [0.6, 1.2]", runs=runs, confidence=0.8, seed=seed)
+        for seed in range(seeds)
     ]
-    assert sum(covers(result, done(result.grid["a"])) for result in results) >= 27
+    truth, counts = done(results[0].grid["a"]), np.arange(runs + 1)[:, np.newaxis]
+    law = stats.binom(runs, truth)
+    is_covered = (law.cdf(counts) > tail) & (law.sf(counts - 1) > tail)
+    chance = (law.pmf(counts) * is_covered).sum(axis=0).prod()
+    least, most = stats.binom.interval(0.999, seeds, chance)
+    assert chance > 0.8
+    assert least <= sum(covers(result, truth) for result in results) <= most
 
 
 @pytest.mark.parametrize("method", ["grid", "smoothed"])
