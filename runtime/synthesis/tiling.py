@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rxnc.runtime.control import Control
+from rxnc.runtime.executor import Threads, available_threads
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.synthesis import boxes as geometry
 from rxnc.runtime.synthesis.boxes import FAILED, FEASIBLE, UNDECIDED, Partition, volumes
@@ -19,6 +20,7 @@ from rxnc.runtime.synthesis.surface import Counts
 _PROBE_DEVIATIONS = 2.25
 _ROUGH_BOXES, _PORTION, _MAX_BOXES, _MAX_STEPS = 2**11, 2**15, 2**19, 1000
 _LEAST_NEARNESS = 0.2
+_TOGETHER, _FEW_STRIDE, _FEW = 2**12, 32, 16
 
 
 class Contour(NamedTuple):
@@ -64,10 +66,15 @@ class Map(NamedTuple):
             to_corner = rises.sum(axis=1) + 1e-300
             to_probe = np.minimum(_PROBE_DEVIATIONS * np.sqrt((rises**2).sum(1) / 3), to_corner)
             probes = centres - (side * to_probe / to_corner)[:, None] * np.sign(gradient) * radii
-            clear, doubt = np.flatnonzero(abs(mean - level) > to_probe), np.zeros(len(boxes))
-            if clear.size:
+            margins, doubt = abs(mean - level) - to_probe, np.zeros(len(boxes))
+            if (clear := np.flatnonzero(margins > 0)).size:
+                # A deviation is dear, so a few tell which boxes have no chance.
+                few = self.deviations * process.predict(probes[clear[::_FEW_STRIDE]])[1]
+                doubt[:] = np.median(few)
+                if len(few) > _FEW:
+                    clear = clear[margins[clear] >= few.min()]
                 at_probes, sd = process.predict(probes[clear])
-                doubt[:], doubt[clear] = self.deviations * np.median(sd), self.deviations * sd
+                doubt[clear] = self.deviations * sd
                 is_sure = side[clear] * (at_probes - level) > doubt[clear]
                 sides[clear, column] = side[clear] * is_sure
             is_open = sides[:, column] == 0
@@ -107,9 +114,16 @@ class Tiler:
         partition.add(self._boxes, UNDECIDED)
         return partition
 
+    def _judged(self, boxes: Reals) -> list[Any]:
+        """On this machine's threads, since a map is too large to send to a cluster."""
+        parts = np.array_split(boxes, len(boxes) // _TOGETHER + 1)
+        threads = Threads(min(self._control.executor.workers, available_threads()))
+        found = threads.map(lambda part, _: self._chart.judge(part), parts, self._control)
+        return [np.concatenate(column) for column in zip(*found, strict=True)]
+
     def _split(self, chosen: Counts) -> None:
         count, children = len(self._boxes), geometry.halves(self._boxes[chosen], self._axes[chosen])
-        found, axes, nearness = self._chart.judge(children)
+        found, axes, nearness = self._judged(children)
 
         places = np.full(count, -1)
         places[chosen] = 2 * np.arange(len(chosen))
