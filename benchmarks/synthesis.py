@@ -1,6 +1,9 @@
 """The speed of `synthesize`, its runs against a uniform grid's, and how often it is wrong.
 
-python -m benchmarks.synthesis [speed] [runs] [errors]
+python -m benchmarks.synthesis [speed] [runs] [errors] [finer] [smoothed]
+
+The first three are the default. `finer` compares runs at 5% undecided, and `smoothed` counts the
+wrong answers of that method.
 """
 
 import itertools
@@ -66,7 +69,7 @@ def speed():
         def call(model=model, names=names, where=where, undecided=undecided, **options):
             return model.synthesize(names, where, undecided=undecided, seed=1, **options)
 
-        call(time_limit=1e-3)
+        call(time_limit=1e-3)  # compiles
         began = time.process_time()
         result = call(threads=2)
         cpu = time.process_time() - began
@@ -105,31 +108,25 @@ def certified_grid_runs(undecided):
     return np.inf
 
 
-def runs():
+def runs(undecided=0.1):
     model, rows = rxnc.compile(TWO_STEPS), []
-    for undecided in (0.1, 0.05):
-        grid, refine, smoothed = (
-            model.synthesize(where="P(done) >= 0.8", method=m, undecided=undecided, seed=1).runs
-            for m in ("grid", "refine", "smoothed")
-        )
-        for method, ours, baseline, theirs in [
-            ("refine", refine, "certified, equal runs a cell", certified_grid_runs(undecided)),
-            ("refine", refine, "certified, each cell stopping early", grid),
-            ("smoothed", smoothed, "sweep", sweep_runs(undecided)),
-        ]:
-            counts = f"{ours:,}", baseline, f"{theirs:,}", f"{theirs / ours:.1f}"
-            rows.append([f"{undecided:.0%}", method, *counts])
+    grid, refine, modelled = (
+        model.synthesize(where="P(done) >= 0.8", method=m, undecided=undecided, seed=1).runs
+        for m in ("grid", "refine", "smoothed")
+    )
+    for method, ours, baseline, theirs in [
+        ("refine", refine, "certified, equal runs a cell", certified_grid_runs(undecided)),
+        ("refine", refine, "certified, each cell stopping early", grid),
+        ("smoothed", modelled, "sweep", sweep_runs(undecided)),
+    ]:
+        counts = f"{ours:,}", baseline, f"{theirs:,}", f"{theirs / ours:.1f}"
+        rows.append([f"{undecided:.0%}", method, *counts])
     print_table(["undecided", "method", "runs", "uniform grid", "its runs", "ratio"], rows)
 
 
-def errors():
-    model, rows, rng = rxnc.compile(TWO_STEPS), [], np.random.default_rng(0)
-    for names, method, undecided in [
-        ("a", "refine", 0.02),
-        ("a", "grid", 0.05),
-        ("a, b", "refine", 0.5),
-        ("a", "smoothed", 0.02),
-    ]:
+def errors(cases=(("a", "refine", 0.02), ("a", "grid", 0.1), ("a, b", "refine", 0.5))):
+    model, rows = rxnc.compile(TWO_STEPS), []
+    for names, method, undecided in cases:
         results = (
             model.synthesize(names, "P(done) >= 0.8", method=method, undecided=undecided, seed=seed)
             for seed in range(SEEDS)
@@ -139,8 +136,12 @@ def errors():
             [names, method, f"{wrong} of {SEEDS}", "" if method == "smoothed" else SEEDS // 20]
         )
     print_table(["parameters", "method", "answers with a wrong box", "budget"], rows)
+
+
+def smoothed():
+    errors([("a", "smoothed", 0.02)])
     result = rxnc.compile(SIX_ROUTES).synthesize(where="P(high) >= 0.9", seed=1)
-    share = wrong_share(result, lambda *k: high(*k) >= 0.9, rng, 10**6)
+    share = wrong_share(result, lambda *k: high(*k) >= 0.9, np.random.default_rng(0), 10**6)
     found = f"{result.shares['undecided']:.1%}", f"{share:.4%}", f"{result.seconds:.1f}"
     print_table(
         ["parameters", "method", "undecided", "wrong volume", "seconds"],
@@ -148,6 +149,9 @@ def errors():
     )
 
 
+PARTS = {part.__name__: part for part in (speed, runs, errors, smoothed)}
+PARTS["finer"] = lambda: runs(0.05)
+
 if __name__ == "__main__":
     for part in sys.argv[1:] or ["speed", "runs", "errors"]:
-        {"speed": speed, "runs": runs, "errors": errors}[part]()
+        PARTS[part]()

@@ -38,7 +38,7 @@ def test_the_ring_oscillates_where_its_steady_state_is_unstable():
 @pytest.mark.parametrize(
     ("name", "label", "question", "threshold", "given"),
     [
-        ("cascade_synthesis.rxn", "reliable", "P(responds)", 0.9, {}),
+        ("cascade.rxn", "reliable", "P(responds)", 0.9, {}),
         ("pump_tuning.rxn", "gains", "P(in_range)", 0.95, {"fault_rate": 0.0}),
     ],
 )
