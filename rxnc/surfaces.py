@@ -75,7 +75,8 @@ def surface_of(plan: Plan[Any], space: Space, query: Query, control: Control) ->
         return plan.runs(query, control, rows=rows, keeps_failures=True, **task)
 
     is_random = plan.variant.kernel(query)[0].manifest.is_random
-    return Surface(space, control, open_runs, is_random, query.is_filtered)
+    has_step_limit = plan.options.max_steps is not None
+    return Surface(space, control, open_runs, is_random, query.is_filtered, has_step_limit)
 
 
 def as_batch(plan: Plan[Any], space: Space, points: Reals) -> Plan[Any]:

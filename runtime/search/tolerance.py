@@ -19,6 +19,7 @@ from rxnc.runtime.synthesis.surface import Counts, Failures, Surface
 _FIRST_RUNS = 16
 # The chance that a point is put on the wrong side, as a share of the wanted half-width.
 _RISK = 0.1
+_STUCK_RISK = 0.2
 
 
 class Share(NamedTuple):
@@ -68,11 +69,15 @@ def share_meeting(
                 _is_above(runs - greatest, runs, 1 - threshold, risk),
             ]
             meets, fails = sides if requirement.is_above else sides[::-1]
+            # Where unfinished runs span the threshold, more runs will not decide.
+            is_stuck = _is_above(greatest, runs, threshold, _STUCK_RISK)
+            is_stuck &= _is_above(runs - least, runs, 1 - threshold, _STUCK_RISK)
         else:
             verdicts = [requirement.verdict(ends) for ends in zip(least, greatest, strict=True)]
             meets, fails = (np.array([v == side for v in verdicts], bool) for side in (True, False))
+            is_stuck = False
         meeting, failing = meeting + int(meets.sum()), failing + int(fails.sum())
-        waiting = waiting[~(meets | fails)]
+        waiting = waiting[~(meets | fails | is_stuck)]
         is_enough = len(waiting) <= error * len(points) or not surface.is_random
         more = 0 if is_enough or surface.control.stop_reason else min(runs, most - runs)
     tally = Tally(len(points), meeting, len(points) - meeting - failing)

@@ -20,7 +20,7 @@ from rxnc.runtime.synthesis.surface import Counts, Failures, Flags, Surface
 
 MAX_ROUNDS = 48
 MORE_RUNS = -1
-_HOPELESS_RUNS = 2048
+_HOPELESS_RUNS = 2**15
 
 
 class Goal(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import astuple
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Batch, Reals
 from rxnc.runtime.runs import Runs, explain
 from rxnc.runtime.space import Space
+from rxnc.runtime.synthesis.patience import Patience
 
 _BLOCK_RUNS = 2**18
 
@@ -83,11 +85,14 @@ class Surface:
         open_runs: Callable[..., Runs],
         is_random: bool,
         is_filtered: bool,
+        has_step_limit: bool,
     ) -> None:
         """`open_runs(points, **task)` gives runs that keep their failures. If `is_filtered`,
-        summaries leave out the runs whose first value is false."""
+        summaries leave out the runs whose first value is false. If `has_step_limit`, the
+        statement chose one, and else see `Patience`."""
         self.space, self.control, self.is_random = space, control, is_random
         self._open_runs, self._is_filtered = open_runs, is_filtered
+        self._has_step_limit, self._patience = has_step_limit, Patience()
         self.runs = self.events = self.unfinished = 0
         """Of all calls so far."""
 
@@ -129,9 +134,11 @@ class Surface:
             arrays, failures = compute()
             fresh.update(failures)
             reasons = [(point, str(failure)) for point, failure in failures.items()]
-            return list(arrays), reasons, (self.runs, self.events, self.unfinished)
+            counts = self.runs, self.events, self.unfinished
+            return list(arrays), reasons, counts, astuple(self._patience)
 
-        arrays, reasons, (self.runs, self.events, self.unfinished) = memo.step(plain)
+        arrays, reasons, (self.runs, self.events, self.unfinished), patience = memo.step(plain)
+        self._patience = Patience(*patience)
         return arrays, fresh or {point: ExperimentError(reason) for point, reason in reasons}
 
     def _open(self, points: Reals, runs: int, stream: int, shares_draws: bool) -> Runs:
@@ -144,7 +151,8 @@ class Surface:
     def _take(self, source: Runs, count: int, failures: Failures) -> tuple[Reals, Flags]:
         values, finished = np.empty((count, source.manifest.values)), np.zeros(count, bool)
         start = source.taken
-        for batch in source.take(count):
+        batches = source.take(count) if self._has_step_limit else self._patience.take(source, count)
+        for batch in batches:
             place = slice(batch.first - start, batch.first - start + batch.size)
             values[place], finished[place] = batch.values, batch.finished
             self.runs += batch.size

@@ -85,7 +85,7 @@ def run(plan: Plan[Options], control: Control) -> Answer:
             raise ExperimentError(f"the model fails at every draw, as {example}")
         notes.append(f"the model fails at {len(found.failures):,} draws, as {example}")
     undecided = tally.unfinished - len(found.failures)
-    if undecided > chosen.error * count and not control.stop_reason:
+    if undecided > chosen.error * count and not (control.stop_reason or surface.unfinished):
         notes.append("many draws are too near the threshold to decide; raise `max_runs`")
     conditions = (
         f"of {count:,} draws, {tally.true:,} meet the threshold and {tally.optimistic[1]:,} do "

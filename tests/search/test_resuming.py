@@ -16,6 +16,9 @@ SMALL = "max_runs = 10000, runs = 200"
     "statement",
     [
         *(f"maximize P(five) with method = {m}, {SMALL}" for m in ("cmaes", "gradient", "gp_ucb")),
+        "sweep P(five) with grid = 5",
+        "synthesize k where P(five) >= 0.1",
+        "synthesize k where P(five) >= 0.1 with method = smoothed",
         "sensitivity P(five) with max_runs = 100000",
         "sensitivity P(five) with method = ks",
         "estimate P(P(five) > 0.1) across k with max_runs = 2000",
