@@ -107,6 +107,15 @@ GENE = (
 )
 
 
+# A burst and a steady climb are about equally likely ways up.
+BURSTS = (
+    "species X = 10\n-> X @ 10\nX -> @ 1\n-> 30 X @ 2e-12",
+    lambda: Chain(
+        (10,), lambda x: [(10 * (x < 42), (x + 1,)), (x, (x - 1,)), (2e-12 * (x < 42), (x + 30,))]
+    ),
+)
+
+
 def _jumps(system, formula, solve):
     model, chain = system
     return Case(model, formula, functools.cache(lambda: solve(chain())))
@@ -187,6 +196,14 @@ CASES = {
         GROWING,
         "not G[0, 100] (X > 6 and X < 88)",
         lambda c: c.until(0, 100, lambda x: not 6 < x < 88),
+    ),
+    "birth-death, lopsided": _jumps(
+        birth_death(30, 30, 1),
+        "F[0, 3] (abs(X - 37) >= 33)",
+        lambda c: c.until(0, 3, lambda x: abs(x - 37) >= 33),
+    ),
+    "birth-death, bursts": _jumps(
+        BURSTS, "F[0, 10] (X >= 42)", lambda c: c.until(0, 10, lambda x: x >= 42)
     ),
     "birth-death, steep": _jumps(
         birth_death(0, 0.002, 1), "F[0, 10] (X >= 4)", lambda c: c.until(0, 10, lambda x: x >= 4)

@@ -127,7 +127,7 @@ def _flattened(found: Findings) -> Iterator[tuple[str, Any]]:
             yield from ((f"q{100 * q:02.0f}", entry) for q, entry in value.items())
         elif key == "never" and value is not None:
             yield from (
-                (f"never{place + 1 if place else ''}", count) for place, count in enumerate(value)
+                (f"never {text}" if len(value) > 1 else key, n) for text, n in value.items()
             )
         elif value is not None and not isinstance(value, Mapping):
             yield key, value
@@ -157,9 +157,8 @@ def _details(found: Findings) -> list[str]:
         means = [(side, found[f"mean_given_{side}"]) for side in ("true", "false")]
         given = "".join(f"; mean if {side} {x:.6g}" for side, x in means if not math.isnan(x))
         lines.append(f"the formula holds with probability {share} {interval}{given}")
-    if "never" in found:
-        counts = "; ".join(f"{count:,}" for count in found["never"])
-        lines.append(f"runs in which `first` never happened, and gave its window's end: {counts}")
+    for text, count in found.get("never", {}).items():
+        lines.append(f"runs in which `{text}` never happened, and gave its window's end: {count:,}")
     if found.get("not_finite"):
         lines.append(f"runs in which the value is not finite: {found['not_finite']:,}")
     for key in ("bayes_factor", "p_value"):

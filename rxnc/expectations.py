@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from rxnc import questions, ranges
 from rxnc.answers import Answer, Findings
 from rxnc.compiler.ir.expr import Expr, find, make
+from rxnc.compiler.syntax.printer import format_expr
 from rxnc.planning import Plan
 from rxnc.questions import Row
 from rxnc.runtime.abi import ExperimentError, RxnError
@@ -47,7 +48,7 @@ def _layout(plan: Plan[Options]) -> tuple[tuple[Expr, ...], Columns]:
         None if where is None else column(where),
         column(quantity),
         column(quantity.args[0]) if quantity.op == "robustness" else None,
-        tuple(column(make("eventually", *first.args)) for first in find("first", quantity)),
+        {format_expr(x): column(make("eventually", *x.args)) for x in find("first", quantity)},
     )
     return tuple(values), columns
 
@@ -104,7 +105,7 @@ def _ask(chosen: Options, runs: Runs, columns: Columns, known: means.Range) -> R
     if columns.filter is not None:
         findings["matching"] = values.count
     if columns.happenings:
-        findings["never"] = samples.never
+        findings["never"] = dict(zip(columns.happenings, samples.never, strict=True))
     if columns.verdict is not None:
         findings |= _describe_robustness(chosen, samples)
     return Row(findings, samples.stopped, found.note)
@@ -134,7 +135,8 @@ def _describe_lone_runs(
     if columns.filter is not None:
         found["matching"] = finished.astype(int).tolist()
     if columns.happenings:
-        found["never"] = (values[:, columns.happenings] == 0).astype(int).tolist()
+        never = (values[:, list(columns.happenings.values())] == 0).astype(int).tolist()
+        found["never"] = [dict(zip(columns.happenings, row, strict=True)) for row in never]
     if columns.verdict is not None:
         verdicts = values[:, columns.verdict]
         shares = questions.known_exactly(verdicts, finished, (0, 1))

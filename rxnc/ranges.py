@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from rxnc.compiler.ir.expr import ONE, ZERO, Expr, find, fold
+from rxnc.compiler.ir import goals, paths
+from rxnc.compiler.ir.expr import ONE, ZERO, Expr, find, fold, symbol
+from rxnc.compiler.ir.operators import COMPARISONS
 from rxnc.planning import Plan
 
 Ends = tuple[Any, Any]
@@ -56,7 +58,7 @@ _RULES: dict[str, Callable[..., Ends]] = {
 }
 
 
-def range_of(plan: Plan[Any], quantity: Expr) -> Ends:
+def range_of(plan: Plan[Any], quantity: Expr, known: Mapping[Expr, Ends] | None = None) -> Ends:
     """Interval arithmetic, with an array for each end."""
 
     def combine(node: Expr, operands: list[Ends]) -> Ends:
@@ -69,7 +71,25 @@ def range_of(plan: Plan[Any], quantity: Expr) -> Ends:
         return _RULES[node.op](*operands) if node.op in _RULES else _ANYWHERE
 
     with np.errstate(all="ignore"):
-        lower, upper = fold(quantity, combine)
+        lower, upper = fold(quantity, combine, dict(known or {}))
     # An undefined corner, such as 0 times infinity, leaves that end unknown.
     lower, upper = np.fmax(lower, -math.inf), np.fmin(upper, math.inf)
     return np.broadcast_to(lower, plan.rows.count), np.broadcast_to(upper, plan.rows.count)
+
+
+def is_impossible(plan: Plan[Any], formula: Expr, row: int) -> bool:
+    """Whether its form rules it out, as where it needs a negative number of molecules."""
+    has_counts = plan.variant.system.engine == "ssa"
+    species = (name for name, state in plan.model.states.items() if state.is_species and has_counts)
+    known = dict.fromkeys(map(symbol, species), (0.0, math.inf))
+
+    def combine(node: Expr, is_wanted: bool, inner: list[bool]) -> bool:
+        if node.op in ("and", "or"):
+            return any(inner) if (node.op == "and") == is_wanted else all(inner)
+        if node.op in COMPARISONS:
+            margin = paths.margin(node)
+            best = range_of(plan, margin if is_wanted else -margin, known)[1][row]
+            return bool(best <= 0 if (node.op in ("lt", "gt", "ne")) == is_wanted else best < 0)
+        return bool(inner) and inner[-1] and (is_wanted or node.op != "until")
+
+    return goals.fold_signed(formula, combine)

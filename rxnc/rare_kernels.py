@@ -14,10 +14,10 @@ from rxnc.runtime.abi import RxnError
 from rxnc.runtime.kernel import Kernel, Reals, Task
 from rxnc.runtime.rare.draws import Draws
 from rxnc.runtime.rare.forecasts import FORMS, forecast
-from rxnc.runtime.rare.importance import Importance
 from rxnc.runtime.rare.proposals import BINS, Steered
 from rxnc.runtime.rare.routes import Route
 from rxnc.runtime.rare.splitting import FORMULA_SCORE, MOST_LEVELS, Splitting
+from rxnc.runtime.rare.strata import Strata
 from rxnc.runtime.rare.trials import Ledger
 
 if TYPE_CHECKING:
@@ -74,11 +74,11 @@ class _Kernels:
         runs = self._plan.runs(self._plan.query(**query), self._ledger.control, rows=self._row)
         return runs.kernel, runs.task
 
-    def importance(self, floor: float) -> Importance:
+    def importance(self, floor: float) -> Strata:
         choices = ("rare", "importance"), ("bins", BINS), ("steers", _can_be_steered(self._plan))
         kernel, task = self._kernel(values=self._formulas, choices=choices)
         draws = Draws(_laws(self._plan, self._row))
-        return Importance(Steered(kernel, task, draws, self._ledger), floor)
+        return Strata(Steered(kernel, task, draws, self._ledger), floor)
 
     def splitting(self) -> Splitting:
         components = len(self._plan.variant.system.components)

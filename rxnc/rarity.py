@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from rxnc import rare_kernels
+from rxnc import ranges, rare_kernels
 from rxnc.answers import Answer, Findings
-from rxnc.compiler.ir import goals
-from rxnc.compiler.ir.expr import Expr, make
+from rxnc.compiler.ir.alternatives import alternatives
+from rxnc.compiler.ir.expr import Expr, find, make, substitute
 from rxnc.planning import Plan
 from rxnc.questions import Row, counted, option_error
 from rxnc.runtime.rare.routes import Result, Routes
@@ -24,7 +24,6 @@ FIRST_RUNS, _RARE = 20_000, 2.5e-4
 _RELATIVE_ERROR = 0.1
 _LOOKS, _FAR_BELOW, _LEAST_EXPECTED = (1.0, 0.2, 0.05), 1e-4, 50
 _CONDITIONS = "the interval rests on a normal approximation, and on having found every likely route"
-_MOST_ROUTES = 8
 
 
 def check_method(plan: Plan[Any]) -> None:
@@ -129,8 +128,12 @@ def row_of(found: Estimate) -> Row:
 
 
 def _formula(plan: Plan[Any]) -> Expr:
+    """With `let`s written out, since they may hide routes."""
     formula: Expr | None = plan.experiment.target
     assert formula is not None
+    lets = plan.variant.lower.model.lets
+    while named := {x: lets[x.value].value for x in find("symbol", formula) if x.value in lets}:
+        formula = substitute(formula, named)
     return formula
 
 
@@ -162,12 +165,14 @@ def _routes(
 ) -> Routes:
     """For the row of the batch that the verdicts are of."""
     plain = verdicts.runs
-    ledger, parts = Ledger(plain.control, most - verdicts.tally.runs), goals.alternatives(formula)
-    parts = parts if len(parts) <= _MOST_ROUTES else [formula]
-    found = [
-        rare_kernels.route(
-            plan, plain.task.stream, ledger, (part, *(x for x in parts if x is not part))
-        )
-        for part in parts
+    ledger, row = Ledger(plain.control, most - verdicts.tally.runs), plain.task.stream
+
+    def divided(is_fine: bool) -> tuple[Expr, ...]:
+        parts = alternatives(formula, lambda x: bool(plan.variant.lower(x).varies), is_fine)
+        return tuple(x for x in parts if not ranges.is_impossible(plan, x, row)) or (formula,)
+
+    divisions = [
+        [rare_kernels.route(plan, row, ledger, (x, *(y for y in xs if y is not x))) for x in xs]
+        for xs in dict.fromkeys(map(divided, (True, False)))
     ]
-    return Routes(found, method, ledger, floor, plain.manifest.approximation is not None)
+    return Routes(divisions, method, ledger, floor, plain.manifest.approximation is not None)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from rxnc.compiler.ir import paths
-from rxnc.compiler.ir.expr import ZERO, Expr, find, fold, make, postorder, state
+from rxnc.compiler.ir.expr import ZERO, Expr, find, make, postorder, state
 from rxnc.compiler.ir.operators import COMPARISONS, CONNECTIVES, TEMPORAL
 
 T = TypeVar("T")
@@ -86,35 +86,6 @@ def coordinate(formula: Expr) -> Expr:
     plain = postorder([formula], lambda node: "path" in node.varies)
     goal = [x for x in plain if "path" not in x.varies and "state" in x.varies][-1]
     return paths.margin(goal) if goal.is_boolean else goal
-
-
-def alternatives(formula: Expr) -> list[Expr]:
-    """Formulas whose `or` is this one. Each may be a route of its own to a rare event."""
-
-    def combine(node: Expr, is_wanted: bool, inner: list[list[Expr]]) -> list[Expr]:
-        if node.op == "not":
-            return inner[0]
-        if node.op == ("or" if is_wanted else "and"):
-            return list(dict.fromkeys(inner[0] + inner[1]))
-        if node.op in ("eventually", "always") and not is_lasting(node, is_wanted):
-            return [make("eventually", *node.args[:2], goal) for goal in inner[0]]
-        if node.op == "until" and is_wanted:
-            return [node.with_args([*node.args[:3], goal]) for goal in inner[1]]
-        return [node if is_wanted else make("not", node)]
-
-    return fold_signed(fold(formula, _as_temporal), combine)
-
-
-def _as_temporal(node: Expr, args: list[Expr]) -> Expr:
-    """`max[a, b](x) > c` is `F[a, b] (x > c)`, which is decided as soon as it happens."""
-    if node.op in ("lt", "le", "gt", "ge"):
-        for side, extremum in enumerate(args):
-            if extremum.op in ("maximum", "minimum") and not args[1 - side].varies:
-                lo, hi, args[side] = extremum.args
-                wants_high = (node.op in ("gt", "ge")) == (side == 0)
-                op = "eventually" if wants_high == (extremum.op == "maximum") else "always"
-                return make(op, lo, hi, make(node.op, *args))
-    return node.with_args(args)
 
 
 class Target(NamedTuple):

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _MIRRORED = 0.15
 """The share of runs that are shifted the opposite way, so that an event in both tails shows."""
+_FITTING_ROUNDS = 12
 _LARGEST_SCORE = 8.0
 """Beyond it, a real cannot tell a quantile from 1."""
 
@@ -49,3 +50,13 @@ def log_weights(scores: Reals, shifts: Reals) -> Reals:
     along = (scores * shifts).sum(axis=1)
     mixed = np.logaddexp(math.log1p(-_MIRRORED) + along, math.log(_MIRRORED) - along)
     return np.asarray(np.square(shifts).sum() / 2 - mixed)
+
+
+def fitted_shifts(scores: Reals, weights: Reals) -> Reals:
+    """By expectation maximisation: a run that looks mirrored counts with its scores reversed.
+    A plain mean would let the two tails cancel."""
+    shares, odds = weights / weights.sum(), math.log(1 / _MIRRORED - 1)
+    shifts = shares @ scores
+    for _ in range(_FITTING_ROUNDS):
+        shifts = (shares * np.tanh(scores @ shifts + odds / 2)) @ scores
+    return np.asarray(shifts)

@@ -19,7 +19,7 @@ from rxnc.runtime.rare.proposals import (
     Sums,
     regridded,
 )
-from rxnc.runtime.rare.trials import DeclinedError, effective_size
+from rxnc.runtime.rare.trials import DeclinedError, StalledError, effective_size
 
 _RESOLUTION, _NO_SLACK = 1e-5, 1e-25
 _PROBE, _HIT_SHARE = 192, 0.06
@@ -30,6 +30,9 @@ _MOST_LEVELS, _MOST_RESCUES = 120, 12
 _POLISH_HITS = (600, 1200, 2400, 4800, 9600)
 _GOOD_VARIANCE = 8.0
 """Of one run's weight, over the square of the probability."""
+_FEWEST_FIRINGS = 1e-200
+_LEAST_FIRINGS = 0.25
+"""Of a channel that can fire, in the run that gives it the best chance."""
 _STALLED = "stalled on the way to the event, which may be impossible"
 
 
@@ -48,13 +51,15 @@ class Learner:
 
     def learn(self, floor: float) -> Learnt:
         """It stops at an easier event if that is already less likely than `floor`."""
+        start = self._start()
         try:
+            self._proposal = start
             easing = self._descend((1.0, 0.0), floor)
         except DeclinedError:
             if self._steered.ledger.control.stop_reason:
                 raise
             # Slack does not help where one step decides all, as in "never dies out". Time may.
-            self._proposal, self._effort = self._steered.plain, 0 * self._effort
+            self._proposal, self._effort = start, 0 * self._effort
             easing = self._descend((0.0, 1.0), floor)
         for hits in _POLISH_HITS:
             probe = self._steered.sample(self._steered.series(self._proposal), easing, 4 * _PROBE)
@@ -62,6 +67,15 @@ class Learner:
             if variance < _GOOD_VARIANCE * hits / _POLISH_HITS[0]:
                 break
         return Learnt(self._proposal, easing)
+
+    def _start(self) -> Proposal:
+        """The model itself, but with the firing that the stratum needs made common."""
+        steered, plain = self._steered, self._steered.plain
+        if not steered.stratum.needed:
+            return plain
+        is_needed = steered.channels(steered.stratum.needed)
+        firings = np.maximum(steered.firings(plain, EXACT), _FEWEST_FIRINGS) * is_needed.sum()
+        return plain._replace(controls=plain.controls - is_needed * np.log(firings))
 
     def _descend(self, way: Easing, floor: float) -> Easing:
         """Levels are multiples of `way`."""
@@ -71,20 +85,20 @@ class Learner:
             if probe is None:
                 rescues += 1
                 if rescues > _MOST_RESCUES or not self._wake_channels(_times(way, lower)):
-                    raise DeclinedError(_STALLED)
+                    raise StalledError(_STALLED)
                 continue
             level = lower
             log_chance, _ = self._improve(_times(way, level), probe, _HITS)
             if level == 0 or log_chance < math.log(floor):
                 return _times(way, level)
-        raise DeclinedError(_STALLED)
+        raise StalledError(_STALLED)
 
     def _first_level(self, way: Easing) -> float:
         series = self._steered.series(self._proposal)
         for level in [1.0] if way[1] else 16.0 ** np.arange(16):
             if _hit_share(self._steered.sample(series, _times(way, level), _PROBE)) >= _HIT_SHARE:
                 return float(level)
-        raise DeclinedError(_STALLED)
+        raise StalledError(_STALLED)
 
     def _next_level(self, way: Easing, last: float) -> tuple[float, Sample | None]:
         """With runs that reach it, or else the nearest level that is out of reach."""
@@ -116,9 +130,7 @@ class Learner:
         steered, controls = self._steered, self._proposal.controls
         if not steered.counts_firings:
             return False
-        series, numbers = steered.series(self._proposal), np.arange(_PROBE)
-        exposures = steered.tally(series, easing, numbers, np.full(_PROBE, 1 / _PROBE)).due
-        firings = (exposures * np.exp(controls)).sum(axis=0)
+        firings = steered.firings(self._proposal, easing)
         is_idle = (firings > 0) & (firings < 2)
         boosts = np.log(4 / np.where(is_idle, firings, 4))
         self._proposal = self._proposal._replace(controls=controls + boosts)
@@ -127,7 +139,7 @@ class Learner:
     def _improve(self, easing: Easing, probe: Sample, wanted: int) -> tuple[float, float]:
         """Gives the log of the event's probability, and the old proposal's relative variance."""
         if not probe.share.any():
-            raise DeclinedError(_STALLED)
+            raise StalledError(_STALLED)
         hits = Sample(*(column[probe.share > 0] for column in probe))
         grid = regridded(self._proposal.grid, self._effort, hits)
         series = self._steered.series(self._proposal, grid)
@@ -135,7 +147,7 @@ class Learner:
         sample = self._steered.sample(series, easing, count)
         numbers = np.flatnonzero(sample.share)
         if not numbers.size:
-            raise DeclinedError(_STALLED)
+            raise StalledError(_STALLED)
         logs = sample.log_weight[numbers]
         weights = np.exp(logs - logs.max())
         log_chance = logs.max() + math.log(weights.sum() / count)
@@ -147,11 +159,11 @@ class Learner:
         weights *= effective_size(weights) / weights.sum()
         matter = weights > 0.01 * weights.mean()
         sums = self._steered.tally(series, easing, numbers[matter], weights[matter])
-        self._fit(grid, sums, weights.sum())
+        self._fit(grid, sums)
         return log_chance, variance
 
-    def _fit(self, grid: Reals, sums: Sums, weight: float) -> None:
-        done, due, scores = sums
+    def _fit(self, grid: Reals, sums: Sums) -> None:
+        done, due, shifts, most_due = sums
         counts_firings = self._steered.counts_firings
         fit = smoothing.fit_multiplier if counts_firings else smoothing.fit_drift
         fits = [fit(*parts) for parts in zip(done.T, due.T, self._strengths, strict=True)]
@@ -159,8 +171,14 @@ class Learner:
         self._strengths = [strengths for _, strengths in fits]
         # Each cell's part in the divergence of the proposal from the model.
         rates = np.exp(controls) * (controls - 1) + 1 if counts_firings else controls**2 / 2
-        self._proposal = Proposal(grid, controls, scores / weight)
         self._effort = (rates * due).sum(axis=1)
+        if counts_firings:
+            # A slow reaction may be a short cut to the event, which only its firing can show.
+            is_idle = (most_due > 0) & (most_due < _LEAST_FIRINGS)
+            boosts = math.log(_LEAST_FIRINGS / math.sqrt(max(is_idle.sum(), 1)))
+            boosts -= np.log(np.maximum(most_due, _FEWEST_FIRINGS))
+            controls = np.where(is_idle, np.maximum(controls, boosts), controls)
+        self._proposal = Proposal(grid, controls, shifts)
 
 
 def _times(way: Easing, level: float) -> Easing:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rxnc.runtime.kernel import Kernel, Reals, Task
-from rxnc.runtime.rare.draws import Draws, log_weights
+from rxnc.runtime.rare.draws import Draws, fitted_shifts, log_weights
 from rxnc.runtime.rare.trials import Ledger
 
 BINS = 20
@@ -19,7 +20,7 @@ Easing = tuple[float, float]
 Numbers = NDArray[np.intp]
 """Of runs, in rising order."""
 EXACT = (0.0, 0.0)
-_TALLY_WORDS = 2**19
+_TALLY_WORDS, _TRIAL_RUNS = 2**19, 192
 _EVEN_SHARE = 0.5
 """Of a grid's edges. The rest go where the steering is strong."""
 
@@ -48,6 +49,21 @@ class Sample(NamedTuple):
     least: Reals
     most: Reals
     horizon: Reals
+    fired: Reals
+    """Its bits are the channels that did."""
+
+
+class Stratum(NamedTuple):
+    """The paths in which one of some channels fires, if any are named, and none of some others.
+    Each set has a bit for each channel."""
+
+    needed: int = 0
+    banned: int = 0
+
+    def holds(self, sample: Sample) -> NDArray[np.bool_]:
+        fired = sample.fired.view(np.uint64)
+        has_needed = (fired & np.uint64(self.needed) != 0) | (not self.needed)
+        return np.asarray(has_needed & (fired & np.uint64(self.banned) == 0))
 
 
 class Sums(NamedTuple):
@@ -57,7 +73,10 @@ class Sums(NamedTuple):
     """[cell][control]: firings, or increments of a noise."""
     due: Reals
     """[cell][control]: the integral of the model's own propensity, or the time."""
-    scores: Reals
+    shifts: Reals
+    """That suit these runs best."""
+    most_due: Reals
+    """[control]: in any one run, whatever its weight."""
 
 
 class Steered:
@@ -67,6 +86,16 @@ class Steered:
         self._kernel, self._task, self.draws, self.ledger = kernel, task, draws, ledger
         self.controls = kernel.manifest.recorded // 2
         self.counts_firings = kernel.manifest.engine == "ssa"
+        self.stratum = Stratum()
+        """Runs outside it count as misses."""
+
+    def within(self, stratum: Stratum) -> Steered:
+        narrowed = copy(self)
+        narrowed.stratum = stratum
+        return narrowed
+
+    def channels(self, bits: int) -> NDArray[np.bool_]:
+        return np.array([bits >> j & 1 for j in range(self.controls)], bool)
 
     @property
     def plain(self) -> Proposal:
@@ -77,7 +106,7 @@ class Steered:
         """On a fresh stream. Its runs can be replayed for a tally on the given grid."""
         edges = np.array([proposal.grid, proposal.grid if tally_grid is None else tally_grid])
         edges[..., -1] = np.inf
-        controls = proposal.controls
+        controls = np.where(self.channels(self.stratum.banned), 0.0, proposal.controls)
         table = np.hstack([controls, np.exp(controls) if self.counts_firings else controls])
         trace = np.concatenate([edges[..., 1:].ravel(), table.ravel()])
         task = replace(self.ledger.fresh(self._task), trace=trace[np.newaxis], times=np.zeros(1))
@@ -95,7 +124,10 @@ class Steered:
     def sample(self, series: Series, easing: Easing, count: int) -> Sample:
         task, scores = self._first_runs(series, easing, count)
         sample = Sample(*self.ledger.take(self._kernel, task, count).values.T)
-        return sample._replace(log_weight=sample.log_weight + log_weights(scores, series.shifts))
+        return sample._replace(
+            share=sample.share * self.stratum.holds(sample),
+            log_weight=sample.log_weight + log_weights(scores, series.shifts),
+        )
 
     def tally(self, series: Series, easing: Easing, numbers: Numbers, weights: Reals) -> Sums:
         task, scores = self._first_runs(series, easing, numbers[-1] + 1)
@@ -103,13 +135,21 @@ class Steered:
         trace = np.append(task.trace, numbers.astype(np.float64))[np.newaxis]
         task = replace(task, trace=trace, times=np.zeros(BINS**2))
         sums = np.zeros((BINS**2, 2 * self.controls))
+        most_due = np.zeros(self.controls)
         block = max(_TALLY_WORDS // (sums.size + 1), 32)
         for first in range(0, len(numbers) if self.controls else 0, block):
             part = weights[first : first + block]
             samples = self.ledger.take(self._kernel, task, len(part), first).samples
             sums += np.einsum("r,rcj->cj", part, samples)
+            most_due = np.maximum(most_due, np.einsum("rcj->rj", samples).max(0)[self.controls :])
         done, due = np.hsplit(sums, 2)
-        return Sums(done, due, np.einsum("r,rk->k", weights, scores[numbers]))
+        return Sums(done, due, fitted_shifts(scores[numbers], weights), most_due)
+
+    def firings(self, proposal: Proposal, easing: Easing) -> Reals:
+        """The mean that each channel is due in a run."""
+        weights = np.full(_TRIAL_RUNS, 1 / _TRIAL_RUNS)
+        due = self.tally(self.series(proposal), easing, np.arange(_TRIAL_RUNS), weights).due
+        return np.asarray((due * np.exp(proposal.controls)).sum(axis=0))
 
 
 def regridded(old: Reals, effort: Reals, hits: Sample) -> Reals:

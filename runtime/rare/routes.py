@@ -7,17 +7,17 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rxnc.runtime.rare.splitting import Splitting
-from rxnc.runtime.rare.trials import DeclinedError, Found, Ledger, Sampler
+from rxnc.runtime.rare.strata import Strata
+from rxnc.runtime.rare.trials import DeclinedError, Found, Ledger, Sampler, refine_parts
 from rxnc.runtime.smc.intervals import Interval, special
 
-LEAST_PROBABILITY = 1e-100
 _ALPHA_SPENT = 0.5
 """The rest is kept for the normal approximation, which flatters skewed samples."""
-_ROUGH_SPREAD, _NEGLIGIBLE, _FREEDOM = 0.25, 1e-3, 31
+_FREEDOM, _MOST_UNSEEN = 31, 0.01
 
 
 class Route(NamedTuple):
-    importance: Callable[[float], Sampler] | None
+    importance: Callable[[float], Strata] | None
     """Takes the probability below which a bound will do. None if the engine has no weights."""
     splitting: Callable[[], Splitting]
 
@@ -41,6 +41,7 @@ class _Way:
     def __init__(self, route: Route, method: str | None, floor: float, ledger: Ledger) -> None:
         self._route, self._method, self._floor, self._ledger = route, method, floor, ledger
         self._splitting: Splitting | None = None
+        self._importance: Strata | None = None
         self.sampler: Sampler | None = None
         self._refusals: list[str] = []
 
@@ -48,7 +49,8 @@ class _Way:
         if self._route.importance and self._method != "splitting" and not self._refusals:
             try:
                 is_new = self.sampler is None
-                self.sampler = self.sampler or self._route.importance(self._floor)
+                self._importance = self._importance or self._route.importance(self._floor)
+                self.sampler = self._importance
                 found = self.sampler.refine(spread)
                 if is_new:
                     self._confirm(found)
@@ -59,7 +61,10 @@ class _Way:
                     raise DeclinedError(self._refusals[0]) from None
         try:
             self.sampler = self._splitting = self._splitting or self._route.splitting()
-            return self.sampler.refine(spread)
+            found = self.sampler.refine(spread)
+            if self._importance and self._importance.unseen > _MOST_UNSEEN * found.estimate:
+                raise DeclinedError("cannot see the paths in which a very slow reaction fires")
+            return found
         except DeclinedError as refusal:
             raise DeclinedError(", and ".join([*self._refusals, f"splitting {refusal}"])) from None
 
@@ -77,15 +82,16 @@ class _Way:
 class Routes:
     def __init__(
         self,
-        routes: Sequence[Route],
+        divisions: Sequence[Sequence[Route]],
         method: str | None,
         ledger: Ledger,
         floor: float,
         is_approximate: bool,
     ) -> None:
-        self._is_approximate = is_approximate
-        self._routes, self._method, self.ledger = routes, method, ledger
-        self._floor = max(floor / len(routes), LEAST_PROBABILITY)
+        """Each division covers the whole event. The next is tried if one has a route that leads
+        nowhere, as the lower side of `abs` may."""
+        self._is_approximate, self._floor = is_approximate, floor
+        self._divisions, self._method, self.ledger = list(divisions), method, ledger
         self._ways: list[_Way] = []
 
     @property
@@ -96,26 +102,29 @@ class Routes:
     def refine(self, relative_error: float, alpha: float) -> Result:
         """Both ends of the interval are within a factor `1 + relative_error` of the estimate."""
         spread = math.log1p(relative_error) / _quantile(alpha, _FREEDOM)
-        parts = self._refine_all(spread)
+        while True:
+            try:
+                parts = refine_parts(
+                    self._refine_route, len(self._divisions[0]), self._floor, spread
+                )
+                break
+            except DeclinedError:
+                if len(self._divisions) == 1 or self.ledger.control.stop_reason:
+                    raise
+                self._divisions, self._ways = self._divisions[1:], []
         if self._is_approximate:
             # Far in the tail, the engine's own error may exceed a spread that came out small.
             parts = [x._replace(spread=max(x.spread, spread)) for x in parts]
         return _summed(parts, alpha)
 
-    def _refine_all(self, spread: float) -> list[Found]:
-        roughly = _ROUGH_SPREAD if len(self._routes) > 1 else spread
-        rough: list[Found] = []
-        for place, route in enumerate(self._routes):
-            if place == len(self._ways):
-                floor = max(sum(x.estimate for x in rough) * _NEGLIGIBLE, self._floor)
-                self._ways.append(_Way(route, self._method, floor, self.ledger))
-            rough.append(self._ways[place].refine(roughly))
-        if len(rough) == 1:
-            return rough
-        # Variances in proportion to the routes' shares add up to the one that is wanted.
-        total = sum(x.estimate for x in rough)
-        spreads = [min(0.9 * spread * math.sqrt(total / x.estimate), roughly) for x in rough]
-        return list(map(_Way.refine, self._ways, spreads))
+    def _refine_route(self, place: int, floor: float, spread: float) -> Found:
+        if place == len(self._ways):
+            route, method = self._divisions[0][place], self._method
+            if len(self._divisions) > 1 and route.importance:
+                # Splitting is slow to give up on an impossible route.
+                method = method or "importance"
+            self._ways.append(_Way(route, method, floor, self.ledger))
+        return self._ways[place].refine(spread)
 
 
 def _summed(parts: Sequence[Found], alpha: float) -> Result:

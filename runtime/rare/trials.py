@@ -14,10 +14,16 @@ from rxnc.runtime.kernel import Batch, Kernel, Reals, Task
 from rxnc.runtime.runs import Runs
 
 T = TypeVar("T")
+LEAST_PROBABILITY = 1e-100
+_ROUGH_SPREAD, _NEGLIGIBLE = 0.25, 1e-3
 
 
 class DeclinedError(Exception):
     """A method cannot back an answer. The message reads on from the method's name."""
+
+
+class StalledError(DeclinedError):
+    """It did not get to the event at all."""
 
 
 class Found(NamedTuple):
@@ -83,13 +89,31 @@ class Ledger:
             try:
                 result = compute()
             except DeclinedError as error:
-                refusal = str(error)
+                refusal = [str(error), isinstance(error, StalledError)]
             return [result, refusal, self.runs, self.events, self.streams]
 
         result, refusal, self.runs, self.events, self.streams = self._memo.step(accounted)
         if refusal:
-            raise DeclinedError(refusal)
+            raise (StalledError if refusal[1] else DeclinedError)(refusal[0])
         return result  # type: ignore[no-any-return]
+
+
+def refine_parts(
+    refine: Callable[[int, float, float], Found], count: int, floor: float, spread: float
+) -> list[Found]:
+    """So that their sum has this spread. `refine` takes a part's place, the probability below
+    which a bound will do, and a spread."""
+    least = max(floor / count, LEAST_PROBABILITY)
+    if count == 1:
+        return [refine(0, least, spread)]
+    rough: list[Found] = []
+    total = 0.0
+    for place in range(count):
+        rough.append(refine(place, max(total * _NEGLIGIBLE, least), _ROUGH_SPREAD))
+        total += rough[-1].estimate
+    # Variances in proportion to the parts' shares add up to the one that is wanted.
+    spreads = (min(0.9 * spread * math.sqrt(total / x.estimate), _ROUGH_SPREAD) for x in rough)
+    return [refine(place, least, x) for place, x in enumerate(spreads)]
 
 
 def effective_size(weights: Reals) -> float:

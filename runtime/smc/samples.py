@@ -23,8 +23,8 @@ class Columns(NamedTuple):
     quantity: int
     verdict: int | None
     """The formula whose robustness the quantity is."""
-    happenings: tuple[int, ...]
-    """For each `first` in the quantity, whether it happened."""
+    happenings: dict[str, int]
+    """For each `first` in the quantity, by its text: whether it happened."""
 
 
 class Samples:
@@ -76,7 +76,7 @@ class Samples:
         self.not_finite += len(values) - int(np.count_nonzero(np.isfinite(values)))
         for side, ensemble in self.given_verdict.items():
             ensemble.add(values.compress(table[:, columns.verdict] == side))
-        for position, column in enumerate(columns.happenings):
+        for position, column in enumerate(columns.happenings.values()):
             self.never[position] += int(np.count_nonzero(table[:, column] == 0))
 
     def distribution(self, alpha: float) -> dict[str, Any]:

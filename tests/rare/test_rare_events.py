@@ -35,6 +35,7 @@ def assert_near(result, truth, relative_error=0.1):
         "varying cells",
         "birth-death, late",
         "birth-death, either",
+        "birth-death, bursts",
         "decay, survives",
         "slow step",
         "diffusion, both",
@@ -70,9 +71,27 @@ def test_a_clone_of_a_hybrid_path_draws_its_own_wait():
     assert_near(result, stats.poisson.sf(69, 40), 0.5)
 
 
-def test_a_random_parameter_of_an_ode():
-    result = estimate("random k ~ normal(1, 2)\nvar x = 0\nx' = k", "F[0, 1] (x >= 13)")
-    assert_near(result, stats.norm.sf(6))
+@pytest.mark.parametrize(("goal", "tails"), [("k >= 13", 1), ("(k - 13) * (k + 11) >= 0", 2)])
+def test_a_random_parameter_of_an_ode(goal, tails):
+    model = "random k ~ normal(1, 2)\nvar x = 0\nx' = k"
+    result = estimate(model, goal.replace("k", "at[1](x)"))
+    assert_near(result, tails * stats.norm.sf(6))
+
+
+def test_routes_inside_a_condition_are_all_counted():
+    model = "species A = 0, B = 0\n-> A @ 20\n-> B @ 1\nlet top = max(A, 4 * B)"
+    result = estimate(model, "F[0, 1] (top >= 56)", relative_error=0.05)
+    assert_near(result, stats.poisson.sf(55, 20) + stats.poisson.sf(13, 1), 0.05)
+
+
+@pytest.mark.parametrize("formula", ["not G[0, 1] (X >= 0 and X < 92)", "F[0, 1] (abs(X) >= 92)"])
+def test_a_route_that_needs_a_negative_count_is_left_out(formula):
+    assert_near(estimate(CASES["birth"].model, formula), CASES["birth"].truth())
+
+
+def test_a_bound_outside_the_window_is_read_at_time_zero():
+    result = estimate("species X = 10\n-> X @ 10", "max[0, 1](X) > 4 * X")
+    assert_near(result, stats.poisson.sf(30, 10))
 
 
 def test_the_tumour_example():

@@ -16,7 +16,7 @@ SURE = {"confidence": 0.9999, "seed": 1}
 
 
 def samples_of(values, batch=10**9):
-    return Samples(ScriptedRuns(values, batch), Columns(None, 0, None, ()), 10**6)
+    return Samples(ScriptedRuns(values, batch), Columns(None, 0, None, {}), 10**6)
 
 
 def covers(interval, truth):
@@ -98,9 +98,9 @@ def test_a_mean_where_a_formula_holds():
 def test_first_is_bounded_by_its_window_and_says_how_often_it_never_happened():
     result = MODEL.estimate("E(1 - first[0, end](A == 0) / end)", given={"end": [1, 2]}, **SURE)
     assert result.guarantee == ["exact", "exact"]
-    for end, interval, (never,) in zip((1, 2), result.interval, result.never, strict=True):
+    for end, interval, never in zip((1, 2), result.interval, result.never, strict=True):
         assert covers(interval, 1 + math.expm1(-end) / end)
-        assert never / 10_000 == pytest.approx(math.exp(-end), abs=0.02)
+        assert never["first[0, end](A == 0)"] / 10_000 == pytest.approx(math.exp(-end), abs=0.02)
     assert {"lower", "sd", "q05", "never"} <= set(result.to_pandas())
 
 

@@ -69,6 +69,8 @@ class Steering:
         self._formula = run.request.values[0]
         self._coordinate = goals.coordinate(self._formula)
         self.log_weight, self._least, self._most = (run.variable() for _ in range(3))
+        self.fired = run.variable(INT)
+        """A bit for each channel that has."""
 
     @property
     def is_tally(self) -> Value:
@@ -86,6 +88,7 @@ class Steering:
         for variable, x in ((self.log_weight, 0.0), (self._least, math.inf)):
             variable.set(x, lanes)
         self._most.set(-math.inf, lanes)
+        self.fired.set(0, lanes)
         with run.code.when(self.is_tally), run.code.each_lane(lanes) as lane:
             tally = (run.argument_array("samples") + run.index.lane(lane)[0] * words).pinned()
             with run.code.range(words) as i:
@@ -127,7 +130,8 @@ class Steering:
 
     def results(self) -> list[Value]:
         horizon = self._run.constants[self._run.horizon]
-        return [self.log_weight.value, self._least.value, self._most.value, horizon]
+        ends = self._least.value, self._most.value
+        return [self.log_weight.value, *ends, horizon, self.fired.value.from_bits()]
 
 
 class _SteeredDirect(DirectMethod):
@@ -160,7 +164,12 @@ class _SteeredDirect(DirectMethod):
         channel = self.code.constant(0)
         for j, is_chosen in enumerate(self._chosen):
             channel = select(is_chosen, j, channel)
-        control = steering.control(channel, reduce(Value.__or__, self._chosen))
+        fires = reduce(Value.__or__, self._chosen)
+        control, bit = (
+            steering.control(channel, fires),
+            (fires & steering.lanes).to_int() << channel,
+        )
+        steering.fired.set(steering.fired.value | bit, segment.live)
         excess = reduce(Value.__add__, map(Value.__sub__, self._steered, self._plain))
         steering.log_weight.add(fma(excess, wait, -control), segment.live)
         steering.tally(
