@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import html
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ summary { cursor: pointer; font-weight: 600; }
 td, th { text-align: left; padding-right: 1.5em; }
 """
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_UNANSWERED = "<p><strong>No answer.</strong> This experiment failed, or has not finished.</p>"
 _GUARANTEES = {
     "exact": "exact: the stated error bound holds at this number of runs, whatever the true value",
     "asymptotic": "asymptotic: the stated error bound holds only in the limit of many runs",
@@ -41,7 +42,10 @@ def _inert(cell: Any) -> Any:
 
 
 def csv(result: Any) -> bytes:
-    frame = result.to_pandas().rename(columns=_inert)
+    frame = result.to_pandas()
+    if frame.index.dtype.kind not in "iu":
+        frame = frame.reset_index(names=frame.index.name or "name")
+    frame = frame.rename(columns=_inert)
     texts = frame.select_dtypes(exclude=["number", "bool"]).columns
     frame[texts] = frame[texts].map(_inert)
     return bytes(frame.to_csv(index=False).encode("utf-8-sig"))
@@ -81,8 +85,21 @@ def section(result: Any, picture: bytes | None) -> str:
     return "\n".join(parts)
 
 
+def _title(heading: str) -> str:
+    return f"<h2>{html.escape(heading)}</h2>\n"
+
+
 def titled(result: Any, picture: bytes | None) -> str:
-    return f"<h2>{html.escape(result.heading)}</h2>\n{section(result, picture)}"
+    return _title(result.heading) + section(result, picture)
+
+
+def _every_question(run: Mapping[str, Any], sections: Iterable[str]) -> Iterator[str]:
+    """The sections, and in its place each experiment that has none."""
+    waiting = list(sections)
+    for label, statement in run["experiments"]:
+        title = _title(f"{label}: {statement}" if label else statement)
+        is_answered = waiting and waiting[0].startswith(title)
+        yield waiting.pop(0) if is_answered else title + _UNANSWERED
 
 
 def notebook_view(result: Any) -> str:
@@ -109,7 +126,7 @@ def page(run: Mapping[str, Any], equations: str, sections: Iterable[str]) -> str
             f"<table>{''.join(rows)}</table>",
             f"<details open><summary>Model</summary>{_listing(run['model'])}</details>",
             f"<details open><summary>Equations</summary>{_listing(equations)}</details>",
-            *sections,
+            *_every_question(run, sections),
             "</html>",
         ]
     )

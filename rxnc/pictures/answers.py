@@ -31,7 +31,7 @@ def _intervals(axes: Any, result: Any) -> None:
         axes.set(
             xlabel=label(name), xscale=scale_of(places), ylabel=title, yscale=scale_of(estimates)
         )
-        mark = axes.axhline
+        mark, across = axes.axhline, 1
     else:
         places = named_rows(axes, [result.rows.describe(row) for row in range(len(estimates))])
         axes.hlines(places, lower, upper, lw=2)
@@ -43,10 +43,15 @@ def _intervals(axes: Any, result: Any) -> None:
             and lower.min() > 0
         ):
             axes.set_xscale("log")
-        mark = axes.axvline
-    if threshold is not None:
-        mark(threshold, color="C3", ls="--", lw=1, label="threshold")
-        axes.legend(frameon=False, fontsize=8)
+        mark, across = axes.axvline, -1
+    if threshold is None:
+        return
+    style = {"color": "C3", "ls": "--", "lw": 1, "label": "threshold"}
+    if np.ptp(threshold):
+        axes.plot(*(places, threshold)[::across], **style)
+    else:
+        mark(np.ravel(threshold)[0], **style)
+    axes.legend(frameon=False, fontsize=8)
 
 
 def _histogram(axes: Any, distribution: dict[str, Any]) -> None:

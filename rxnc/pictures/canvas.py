@@ -47,6 +47,21 @@ def scale_of(values: Any) -> str:
     return "log" if is_wide and np.median(finite) < finite.max() / 4 else "linear"
 
 
+def mark_short_logarithmic_axes(figure: Any) -> None:
+    """Within a decade or so, Matplotlib labels the minor ticks too, and they run together."""
+    from matplotlib import ticker
+
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+        lo, hi = sorted(axis.get_view_interval())
+        if axis.get_scale() == "log" and hi < _LOGARITHMIC_SPAN * lo:
+            is_narrow = hi < 5 * lo
+            axis.set_major_locator(
+                ticker.MaxNLocator(4) if is_narrow else ticker.LogLocator(subs=(1, 2, 5))
+            )
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter(ticker.NullFormatter())
+
+
 def legend(axes: Any, handles: Sequence[Any], names: Sequence[str]) -> None:
     """With handles given, a name that starts with an underscore is not left out."""
     axes.legend(

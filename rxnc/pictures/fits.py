@@ -76,7 +76,7 @@ def fit(result: Any, figure: Any) -> None:
     waterfall.plot(np.arange(1, len(values) + 1), values - values[:1], ".-", lw=0.5)
     waterfall.set_yscale("symlog", linthresh=1)
     waterfall.set(xlabel="start, best first", ylabel="objective above the best")
-    waterfall.set_ylim(-0.1, max(2 * np.ptp(values), 1))
+    waterfall.set_ylim(-0.05, max(2 * np.ptp(values), 1))
 
 
 def profile(result: Any, figure: Any) -> None:

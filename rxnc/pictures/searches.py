@@ -12,6 +12,7 @@ from rxnc.pictures.canvas import MAX_PANELS, label, left_out, named_rows, panels
 _INDICES = {
     "first": ("first_interval", "first-order index"),
     "total": ("total_interval", "total index"),
+    "elasticity": (None, "elasticity: relative change for relative change"),
     "derivative": ("interval", "derivative"),
     "statistic": ("interval", "Kolmogorov-Smirnov distance"),
 }

@@ -11,7 +11,8 @@ from support.commands import answers
 
 TESTS = Path(__file__).parents[1]
 COVERED_BY = {
-    "stale propensities": "a_rate_follows_a_species_that_is_not_its_reactant no_propensity_goes_stale",
+    "stale propensities": """a_rate_follows_a_species_that_is_not_its_reactant
+        no_propensity_goes_stale""",
     "repeated reactants": """repeated_reactants_have_no_factor_of_a_half
         a_law_gets_no_combinatorial_factor""",
     "rates frozen in time": "births_are_poisson a_law_of_both_time_and_state",

@@ -56,6 +56,20 @@ def test_no_cell_is_a_formula(folder):
         assert next(csv.reader(file)) == ["time", "<b>S</b>", "'=P$_{$"]
 
 
+def test_tables_by_parameter_keep_the_names(folder):
+    tables = {result.kind: result.to_pandas() for result in rxnc.load_results(folder)}
+    for verb in ("sensitivity", "fit", "infer"):
+        assert list(tables[verb].iloc[:2, 0]) == ["k", "back"]
+
+
+def test_the_report_shows_an_experiment_that_failed(tmp_path):
+    hopeless = "simulate until 5 where fast given k = 0 with max_runs = 10"
+    command("run", STUDY, "-e", hopeless, "-e", "simulate until 1", "--out", tmp_path)
+    page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert f"{hopeless}\nNo answer." in page.text
+    assert page.text.count("No answer.") == 1
+
+
 def test_a_witness_picture_shades_its_window_and_labels_its_axes():
     result = rxnc.load(STUDY).simulate(5, where="fast", seed=1)
     (axes,) = result.plot().axes
