@@ -30,6 +30,8 @@ def alternatives(formula: Expr, varies: Varies, is_fine: bool = False) -> list[E
             return [make("and", a, b) for a in inner[0] for b in inner[1]]
         signed = (lambda x: x) if is_wanted else partial(make, "not")
         if is_fine and node.op in _INEQUALITIES and (sides := _sides(node, is_wanted, varies)):
+            if sum(map(varies, node.args)) == 1 and _is_bare(node, sides):
+                return list(map(signed, sides))
             # The comparison itself stays, so a wrong guess at a parameter's sign does no harm.
             return [make("and", signed(node), signed(side)) for side in sides]
         return [signed(node)]
@@ -38,7 +40,7 @@ def alternatives(formula: Expr, varies: Varies, is_fine: bool = False) -> list[E
         parts = split(node, is_wanted, inner)
         return parts if len(parts) <= MOST else [node if is_wanted else make("not", node)]
 
-    return fold_signed(fold(formula, partial(_as_temporal, varies)), combine)
+    return fold_signed(fold(formula, partial(_restated, varies)), combine)
 
 
 def _sides(comparison: Expr, is_wanted: bool, varies: Varies) -> list[Expr]:
@@ -54,15 +56,21 @@ def _sides(comparison: Expr, is_wanted: bool, varies: Varies) -> list[Expr]:
     return sides if len(sides) > 1 and not waiting else []
 
 
+def _is_bare(comparison: Expr, sides: list[Expr]) -> bool:
+    """Whether the sides are just those of one term that is compared as it stands."""
+    return any(
+        set(sides) == {substitute(comparison, {arg: branch}) for branch in _branches(arg)}
+        for arg in comparison.args
+        if arg.op in ("abs", "max", "min")
+    )
+
+
 def _branches(fork: Expr) -> tuple[Expr, ...]:
-    if fork.op in ("max", "min"):
-        return fork.args
-    signed = fork.args[0] if fork.op == "abs" else fork.args[0] * make("abs", fork.args[0])
-    return signed, -signed
+    return (fork.args[0], -fork.args[0]) if fork.op == "abs" else fork.args
 
 
 def _fork(comparison: Expr, wants_high: bool, varies: Varies) -> Expr | None:
-    """None if there are several side by side: x^2 + y^2 is large all round a circle."""
+    """None if there are several side by side: then the routes may merge into one another."""
     left, right = comparison.args
     forks, seen, waiting = set(), set(), [(left, wants_high), (right, not wants_high)]
     while waiting:
@@ -70,10 +78,9 @@ def _fork(comparison: Expr, wants_high: bool, varies: Varies) -> Expr | None:
         if item in seen or not varies(node):
             continue
         seen.add(item)
-        is_even = node.op == "abs" or (node.op == "pow" and node.args[1] is constant(2))
         if node.op == ("max" if is_high else "min") and not all(map(varies, node.args)):
             waiting += [(arg, is_high) for arg in node.args]
-        elif node.op == ("max" if is_high else "min") or (is_even and is_high):
+        elif node.op == ("max" if is_high else "min") or (node.op == "abs" and is_high):
             forks.add(node)
         elif node.op in ("add", "sub"):
             waiting += [(node.args[0], is_high), (node.args[1], is_high == (node.op == "add"))]
@@ -86,9 +93,15 @@ def _fork(comparison: Expr, wants_high: bool, varies: Varies) -> Expr | None:
     return forks.pop() if len(forks) == 1 else None
 
 
-def _as_temporal(varies: Varies, node: Expr, args: list[Expr]) -> Expr:
-    """`max[a, b](x) > c` is `F[a, b] (x > c)`, which is decided as soon as it happens."""
+def _restated(varies: Varies, node: Expr, args: list[Expr]) -> Expr:
+    """`max[a, b](x) > c` is `F[a, b] (x > c)`, which is decided as soon as it happens, and
+    `x^2 > 9` is `abs(x) > 3`."""
     if node.op in _INEQUALITIES:
+        for side, square in enumerate(args):
+            level = args[1 - side]
+            is_square = square.op == "pow" and square.args[1] is constant(2)
+            if is_square and level.is_constant and level.value > 0:
+                args[side], args[1 - side] = make("abs", square.args[0]), make("sqrt", level)
         for side, extremum in enumerate(args):
             if extremum.op in ("maximum", "minimum") and not varies(args[1 - side]):
                 lo, hi, args[side] = extremum.args
