@@ -1,5 +1,6 @@
 """Speed and accuracy of `sde`, `cle` and `tau`, on one core.
 
+python -m benchmarks.approximate           the next two
 python -m benchmarks.approximate sde       against a NumPy Euler-Maruyama loop at the same step
 python -m benchmarks.approximate leaps     against GillesPy2's TauLeapingCSolver
 python -m benchmarks.approximate suite DIR the SBML stochastic test suite under `tau`
@@ -81,18 +82,19 @@ def _gillespy_solver(network, points):
     return gillespy2.TauLeapingCSolver(model)
 
 
-def leaps(runs=320, points=11):
+def leaps(points=11):
     """Each error is the last mean's distance from the exact engine's, in standard deviations."""
     rows = []
     for name, network in NETWORKS.items():
         model, solver = rxnc.compile(network.rxn()), _gillespy_solver(network, points)
+        runs = 64 if name == "decaying dimers" else 320
 
         def ours(engine, runs=runs, model=model, network=network):
             chosen = {"until": network.until, "points": points, "runs": runs, "engine": engine}
             result = model.simulate(**chosen, seed=1, threads=1).to_dict()
             return result["mean"][network.watched][-1], result["sd"][network.watched][-1]
 
-        def peer(solver=solver, network=network):
+        def peer(solver=solver, network=network, runs=runs):
             paths = solver.run(number_of_trajectories=runs, seed=1)
             last = [path[network.watched][-1] for path in paths]
             return np.mean(last), np.std(last, ddof=1)
@@ -131,4 +133,5 @@ def suite(folder, runs=10_000):
 
 
 if __name__ == "__main__":
-    {"sde": equations, "leaps": leaps, "suite": suite}[sys.argv[1]](*sys.argv[2:])
+    for part in sys.argv[1:2] or ["sde", "leaps"]:
+        {"sde": equations, "leaps": leaps, "suite": suite}[part](*sys.argv[2:])
