@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rxnc.compiler.diagnostics import error
-from rxnc.compiler.ir.expr import ONE, ZERO, Expr, constant, fold, make, symbol
+from rxnc.compiler.ir.expr import ONE, ZERO, Expr, constant, fold, make, product, symbol
 from rxnc.compiler.ir.lowering import Lowering
 from rxnc.compiler.ir.model import Event, Model, Reaction, Side
 from rxnc.compiler.ir.system import Action, Channel, Component, System
 
 MAX_ORDER = 64
 """Mass action is multiplied out, so its order has a limit."""
+_AT_FIRING = "at the firing"
+"""Marks `max(unit, unit)`, which keeps a unit apart through all later rewriting."""
 
 
 def default_engine(model: Model) -> str:
@@ -171,6 +173,12 @@ def _action(lower: Lowering, event: Event, ordinal: int) -> Action:
     def lowered(expr: Expr | None) -> Expr | None:
         return expr and lower(expr)
 
+    def assigned(name: str, value: Expr) -> Expr:
+        unit = lower(lower.unit(name))
+        if unit.varies and event.reads_at_trigger:
+            unit = make("max", unit, unit, value=_AT_FIRING)
+        return lower(value) * unit
+
     return Action(
         event.label or f"event {ordinal + 1}",
         replace(
@@ -183,8 +191,14 @@ def _action(lower: Lowering, event: Event, ordinal: int) -> Action:
             priority=lowered(event.priority),
             span=None,
         ),
-        tuple(
-            (lower.components[name], lower(value * lower.unit(name)))
-            for name, value in event.assignments
-        ),
+        tuple((lower.components[name], assigned(name, value)) for name, value in event.assignments),
     )
+
+
+def split_unit(assigned: Expr) -> tuple[Expr, Expr]:
+    """What an event assigns, as a value that may be read at the trigger and a factor that may not:
+    a concentration fills its compartment as that is at the firing."""
+    *value, unit = assigned.args if assigned.op == "mul" else [assigned]
+    if unit.op == "max" and unit.value == _AT_FIRING:
+        return product(value), unit.args[0]
+    return assigned, ONE

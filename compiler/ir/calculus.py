@@ -86,7 +86,7 @@ def _chain(node: Expr, slopes: list[Expr]) -> Expr:
     if node.is_boolean or node.op in _ZERO_SLOPE or all(slope is ZERO for slope in slopes):
         return ZERO
     if choice := _choice(node):
-        return make("select", choice[0], slopes[choice[1]], slopes[choice[2]])
+        return make("select", choice[0], slopes[choice[1]], slopes[choice[2]], value=node.value)
     result = ZERO
     for position, slope in enumerate(slopes):
         if slope is not ZERO:

@@ -74,7 +74,9 @@ class Lowering:
                 waiting.popitem()
                 continue
             if needed in waiting:
-                raise self._circularity([t.expr for t in list(waiting)[list(waiting).index(needed) :]])
+                raise self._circularity(
+                    [t.expr for t in list(waiting)[list(waiting).index(needed) :]]
+                )
             result = self._done.get(needed)
             if result is None:
                 waiting[needed] = self._resolve(needed)
@@ -87,7 +89,11 @@ class Lowering:
         for name in (x.value for x in find("symbol", *operands) if x.value in model.states):
             message = f"`d({name})` is defined in terms of itself"
             return error(message, model.states[name].span, "solve the equation for the derivative")
-        name = next(node.value for node in reversed([*find("symbol", *cycle), *cycle]) if node.op == "symbol")
+        name = next(
+            node.value
+            for node in reversed([*find("symbol", *cycle), *cycle])
+            if node.op == "symbol"
+        )
         declared = model.lets.get(name) or model.states.get(name) or model.parameters.get(name)
         return error(f"`{name}` is defined in terms of itself", declared.span if declared else None)
 

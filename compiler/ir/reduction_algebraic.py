@@ -98,7 +98,7 @@ def tracked_root(
         name: State(initial, False, slope + ZERO * unknown, span)
         for name, initial, slope, unknown in zip(guesses, initials, slopes, unknowns, strict=True)
     }
-    return [checked(value, *found) for value in root], trackers
+    return [checked(value, *found, is_iterated=True) for value in root], trackers
 
 
 def _check_size(unknowns: Vector, limit: int, what: str, span: Span | None) -> None:

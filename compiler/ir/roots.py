@@ -14,10 +14,17 @@ Vector = Sequence[Expr]
 _SINGULAR = 1e-10  # the sine of the angle at which two columns count as parallel
 _RESIDUAL = 1e-10  # relative to the size of the terms that cancel
 _ROUNDING = 1e-14
+_ITERATED = "iterated"
 
 
-def checked(value: Expr, *conditions: Expr) -> Expr:
-    return make("select", reduce(partial(make, "and"), conditions, TRUE), value, math.nan)
+def checked(value: Expr, *conditions: Expr, is_iterated: bool = False) -> Expr:
+    holds = reduce(partial(make, "and"), conditions, TRUE)
+    return make("select", holds, value, math.nan, value=_ITERATED if is_iterated else None)
+
+
+def is_iterated(node: Expr) -> bool:
+    """Whether it is the result of an iteration, through which no useful bounds can be carried."""
+    return node.op == "select" and node.value == _ITERATED
 
 
 def mentions(root: Expr, unknowns: Vector) -> bool:

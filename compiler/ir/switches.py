@@ -25,6 +25,7 @@ from rxnc.compiler.ir.expr import (
 from rxnc.compiler.ir.lags import spread_delays
 from rxnc.compiler.ir.model import Event
 from rxnc.compiler.ir.operators import COMPARISONS
+from rxnc.compiler.ir.roots import is_iterated
 from rxnc.compiler.ir.system import Action, Component, System
 
 _PARTIAL = ("div", "sqrt", "ln", "log2", "log10", "asin", "acos", "acosh", "atanh")
@@ -103,13 +104,21 @@ class _Holder:
         if all(node.op not in _SWITCHING and node not in self._paces for node in nodes):
             return expr
         self._place, live = place, spread_delays(expr)
-        for node in postorder([live], lambda node: not self._is_staircase(node)):
-            if self._is_staircase(node):
+        for node in postorder([live], lambda x: not (is_iterated(x) or self._is_staircase(x))):
+            if is_iterated(node):
+                self._rewritten[node] = self._with_time_held(node)
+            elif self._is_staircase(node):
                 self._rewritten[node] = self._hold(node)
         held = fold(live, self._rewrite, self._rewritten)
         if not self._may_be_undefined(held):
             return held
         return make("select", make("lt", make("abs", held), INFINITY), held, live)
+
+    def _with_time_held(self, root: Expr) -> Expr:
+        """The comparisons that an iteration makes of its own values are no switches."""
+        nodes = postorder([root], lambda node: self._motion(node) != {"time"})
+        timed = [node for node in nodes if self._motion(node) == {"time"}]
+        return substitute(root, {x: fold(x, self._rewrite, self._rewritten) for x in timed})
 
     def _may_be_undefined(self, held: Expr) -> bool:
         """A step looks a little past a switch, where `if x > 0 then sqrt(x) else 0` is not defined

@@ -49,3 +49,8 @@ def test_a_model_with_nothing_to_integrate():
 
 def test_until_zero():
     assert rxnc.compile("var x = 3\nx' = -x").simulate(0, points=1).mean["x"].tolist() == [3]
+
+
+def test_a_derivative_in_its_own_equation_is_located():
+    with pytest.raises(rxnc.RxnError, match=r":1:\d+: error: `d\(x\)` is defined in terms of"):
+        rxnc.compile("var x = 1\nx' = 2 * d(x) + 1").simulate(1)

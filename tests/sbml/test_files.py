@@ -160,3 +160,17 @@ def test_a_second_run_does_not_import_libsbml(tmp_path):
     assert subprocess.run([sys.executable, "-c", script, path]).returncode == 0
     save(tmp_path, DECAY.replace('initialConcentration="1"', 'initialConcentration="2"'))
     assert read_sbml(path).states["A"].initial.value == 2
+
+
+@pytest.mark.parametrize(("levels", "copies", "reason"), [(25, 2, "50,000"), (90, 1, "30 deep")])
+def test_nested_submodels_are_limited(tmp_path, levels, copies, reason):
+    def parts(level):
+        part = '<comp:submodel comp:id="p{}" comp:modelRef="m{}"/>'
+        listed = "".join(part.format(copy, level) for copy in range(copies))
+        return f"<comp:listOfSubmodels>{listed}</comp:listOfSubmodels>" if level < levels else ""
+
+    model = '<comp:modelDefinition id="m{}">{}</comp:modelDefinition>'
+    models = "".join(model.format(level, parts(level + 1)) for level in range(levels))
+    beside = f"<comp:listOfModelDefinitions>{models}</comp:listOfModelDefinitions>"
+    with pytest.raises(rxnc.RxnError, match=reason):
+        read_sbml(save(tmp_path, sbml(package="comp", within=parts(0), beside=beside)))

@@ -228,3 +228,9 @@ def test_a_sum_of_thousands_of_terms(tmp_path):
     formula = f"<apply><plus/>{'<cn>1</cn>' * 5000}</apply>"
     model = read_sbml(save(tmp_path, sbml(variable("x"), assignment("x", formula))))
     assert np.equal(evaluate(model.lets["x"].value), 5000)
+
+
+def test_a_delayed_concentration_fills_the_compartment_as_it_is_then(tmp_path):
+    growing = compartment(constant=False), rate("cell", "1")
+    model = load(tmp_path, *growing, species("A", 1), event("time > 1", delay="1", A="cell + 1"))
+    assert at(model, 2.5, "amount(A)") == pytest.approx(3 * 3)

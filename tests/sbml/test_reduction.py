@@ -148,3 +148,12 @@ def test_fast_reactions_whose_outcome_depends_on_their_rates_fail(tmp_path):
     model = load(tmp_path, *parts, fast("F", "A -> B", "A"), fast("G", "A -> C", "3 * A"))
     with pytest.raises(rxnc.RxnError, match="equilibrium of F"):
         model.simulate(until=1)
+
+
+def test_triggers_and_properties_follow_a_nonlinear_rule(tmp_path):
+    rule = algebraic("y * y * y - sin(time) - 2")
+    model = load(tmp_path, variable("y"), variable("z", 0), rule, event("y > 1.4", z="time"))
+    assert at(model, 3, "z") == pytest.approx(np.arcsin(1.4**3 - 2), rel=1e-9)
+    peak, turn = "max[0, 3](y)", "first[0, 3](d(y) < 0)"
+    product = model.estimate(f"E({peak} * {turn})", time_limit=20).estimate
+    assert product == pytest.approx(3 ** (1 / 3) * np.pi / 2, rel=1e-6)

@@ -17,7 +17,8 @@ libsbml = require("libsbml", extra="sbml")
 
 # libsbml recurses on elements, and overflows the native stack some thousands deep.
 MAX_DEPTH = 1000
-MAX_SUBMODEL_DEPTH, MAX_SUBMODEL_ELEMENTS = 100, 50_000
+# Flattening takes a time that is exponential in the depth.
+MAX_SUBMODEL_DEPTH, MAX_SUBMODEL_ELEMENTS = 30, 50_000
 _MAX_ERRORS = 10
 _PACKAGE = re.compile(r"http://www\.sbml\.org/sbml/level3/version\d+/(\w+)/version\d+")
 _DRAWING_PACKAGES = {"layout", "render", "groups"}

@@ -8,12 +8,15 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, cast
 
+import numpy as np
+
 from rxnc.compiler.codegen import maths
-from rxnc.compiler.codegen.lanes import Operand, Value, floor, fma, maximum, minimum, select
+from rxnc.compiler.codegen.lanes import REAL, Operand, Value, floor, fma, maximum, minimum, select
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.calculus import directional
 from rxnc.compiler.ir.expr import ONE, TIME, Expr, find, make, postorder
 from rxnc.compiler.ir.lags import past_time, spread_delays
+from rxnc.compiler.ir.roots import is_iterated
 from rxnc.compiler.kernels.contracts import Segment
 from rxnc.compiler.kernels.crossings import intervals
 from rxnc.compiler.kernels.crossings.intervals import Interval
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
 
 Polynomial = list[Value]
 """Coefficients, constant first, in a variable that goes from 0 to 1 over the stretch."""
+_SAMPLES = (0.0, 0.15, 0.5, 0.85, 1.0)
 
 
 def restricted(coefficients: Sequence[Value], start: Value, length: Value) -> Polynomial:
@@ -61,6 +65,20 @@ def bernstein_bounds(polynomial: Polynomial) -> Interval:
     return Interval(reduce(minimum, controls), reduce(maximum, controls))
 
 
+def interpolated(segment: Segment, node: Expr, lo: Value, hi: Value) -> Polynomial:
+    """The polynomial through some of its values."""
+    code = lo.code
+    places = code.table(_SAMPLES, REAL)
+    inverse = np.linalg.inv(np.vander(_SAMPLES, increasing=True))
+    coefficients = [code.variable(0.0) for _ in _SAMPLES]
+    with code.range(len(_SAMPLES)) as i:
+        value = segment.at(fma(hi - lo, places[i], lo))(node)
+        coefficients[0].set(select(i == 0, value, coefficients[0].value))
+        for coefficient, weights in zip(coefficients[1:], inverse[1:].tolist(), strict=True):
+            coefficient.add((value - coefficients[0].value) * code.table(weights, REAL)[i])
+    return [coefficient.value for coefficient in coefficients]
+
+
 class RoughRanges:
     """Call it on an expression. A few instructions for each node, and good far from a threshold."""
 
@@ -74,7 +92,7 @@ class RoughRanges:
 
     def __call__(self, root: Expr) -> Interval:
         root = spread_delays(root)
-        for node in postorder([root], lambda x: not (self._has(x) or self._is_fixed(x))):
+        for node in postorder([root], lambda x: not self._has(x) and self._is_open(x)):
             if not self._has(node):
                 self._bounds[node] = self._enclose(node)
         return self._bounds[root]
@@ -89,10 +107,17 @@ class RoughRanges:
     def _is_fixed(self, node: Expr) -> bool:
         return self.segment.is_constant(node)
 
+    def _is_open(self, node: Expr) -> bool:
+        """Whether its bounds come from those of its operands."""
+        return not (self._is_fixed(node) or is_iterated(node))
+
     def _enclose(self, node: Expr) -> Interval:
         if self._is_fixed(node):
             value = self._point(node)
             return Interval(value, value)
+        if is_iterated(node):
+            # Its guess is a component, so within a step it is close to a polynomial.
+            return bernstein_bounds(interpolated(self.segment, node, self.lo, self.hi))
         if node is TIME:
             return Interval(self.lo, self.hi)
         if node.op == "state":
@@ -141,6 +166,8 @@ class Ranges(RoughRanges):
         rates = {TIME: ONE}
         if self.segment.degree:
             rates |= {x: make("derivative", x) for x in find("state", root) if self._moves(x)}
+        roots = (x for x in postorder([root], self._is_open) if is_iterated(x))
+        rates |= {x: make("derivative", x) for x in roots if not self._is_fixed(x)}
         for node in find("delay", root):
             rates[node] = make("derivative", node) * directional(past_time(node.args[1]), rates)
         return self(directional(root, rates)).unknown_where(self.may_jump(root))
@@ -158,8 +185,8 @@ class Ranges(RoughRanges):
     def may_jump(self, root: Expr) -> Value:
         """Where the expression is not known to be continuous."""
         result = ~self(root).is_known
-        for node in postorder([spread_delays(root)], lambda x: not self._is_fixed(x)):
-            if self._is_fixed(node):
+        for node in postorder([spread_delays(root)], self._is_open):
+            if not self._is_open(node):
                 continue
             if node.op in ("floor", "ceil"):
                 result |= self(node).lo != self(node).hi
@@ -176,10 +203,10 @@ class Ranges(RoughRanges):
         """Where the expression is known to be NaN throughout."""
         never = self.lo.code.constant(False)
         found: dict[Expr, Value] = {}
-        for node in postorder([spread_delays(root)], lambda x: not self._is_fixed(x)):
+        for node in postorder([spread_delays(root)], self._is_open):
             if node.is_boolean:
                 result = never
-            elif self._is_fixed(node) or node.op == "state":
+            elif not self._is_open(node) or node.op == "state":
                 result = self._point(node).is_nan()
             elif node.op == "select":
                 (always, ever), a, b = self(node.args[0]), *map(found.__getitem__, node.args[1:])
@@ -218,6 +245,10 @@ class Ranges(RoughRanges):
             if node.op == "derivative":
                 coefficients = differentiated(coefficients, self.segment.width)
             return restricted(coefficients, self._first, self._last - self._first)
+        if is_iterated(node):
+            return interpolated(self.segment, node, self.lo, self.hi)
+        if is_iterated(component):
+            return differentiated(self._polynomials[component], self.hi - self.lo)
         if not all(arg in self._polynomials for arg in node.args):
             return None
         return _linear(node.op, *(self._polynomials[arg] for arg in node.args))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from rxnc.compiler.codegen import random
 from rxnc.compiler.codegen.lanes import INT, Operand, Value
+from rxnc.compiler.ir.assembly import split_unit
 from rxnc.compiler.ir.expr import Expr, find
 from rxnc.compiler.ir.system import Action
 from rxnc.compiler.kernels.run import Run
@@ -13,8 +14,8 @@ from rxnc.compiler.kernels.run import Run
 
 def saved(action: Action) -> list[Expr]:
     """The right sides that are read when the event is triggered, and kept until it fires."""
-    values = (value for _, value in action.assignments if value.varies)
-    return list(dict.fromkeys(values)) if action.event.reads_at_trigger else []
+    values = (split_unit(assigned)[0] for _, assigned in action.assignments)
+    return [x for x in dict.fromkeys(values) if x.varies] if action.event.reads_at_trigger else []
 
 
 class Reader:

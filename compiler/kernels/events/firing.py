@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 
 from rxnc.compiler.codegen.lanes import MASK, Value, minimum, select
-from rxnc.compiler.ir.expr import Expr
+from rxnc.compiler.ir.assembly import split_unit
+from rxnc.compiler.ir.expr import ONE, Expr
 from rxnc.compiler.ir.switches import Switch
 from rxnc.compiler.kernels.contracts import Jump, Segment
 from rxnc.compiler.kernels.events.agenda import NONE, Agenda, may_tie
@@ -143,10 +144,13 @@ class Events:
             fires = chosen == i
             with self._code.when(fires):
                 values = {expr: agenda.values[k] for k, expr in enumerate(saved(action))}
-                fresh = [value for _, value in action.assignments if value not in values]
+                parts = [(index, *split_unit(value)) for index, value in action.assignments]
+                fresh = [value for _, value, _ in parts if value not in values]
                 values |= zip(fresh, self._read(action.name, fresh, fires), strict=True)
-                for index, value in action.assignments:
-                    state.set(index, values[value], fires)
+                units = {unit: run.now()(unit) for *_, unit in parts if unit is not ONE}
+                for index, value, unit in parts:
+                    result = values[value] if unit is ONE else values[value] * units[unit]
+                    state.set(index, result, fires)
         make_counts_whole(run, self._events.values(), chosen != NONE)
         run.announce(Jump(chosen != NONE, action=chosen))
         return chosen, rivals
