@@ -31,8 +31,9 @@ def test_the_end_of_a_long_chain():
     np.testing.assert_allclose(result.mean["X15"], gammainc(15, result.time), rtol=1e-5)
 
 
-def test_a_population_comes_back_from_a_deep_trough():
-    result = rxnc.compile("var x = 1, u = 0\nx' = (u - 9) * x\nu' = 1").simulate(18)
+@pytest.mark.parametrize("shape", ["unrolled", "tables"])
+def test_a_population_comes_back_from_a_deep_trough(shape):
+    result = rxnc.compile("var x = 1, u = 0\nx' = (u - 9) * x\nu' = 1").simulate(18, shape=shape)
     exact = np.exp(result.time * (result.time / 2 - 9))
     assert exact.min() < 1e-17
     np.testing.assert_allclose(result.mean["x"], exact, rtol=1e-5)
