@@ -40,6 +40,7 @@ SAMPLERS: dict[str, type[Sampler]] = {
 }
 # Warm-up is cut into rounds of these shares, since early tuning is soon out of date.
 _WARMUP_SHARES = (0.04, 0.04, 0.06, 0.06, 0.1, 0.1, 0.15, 0.2, 0.25)
+_LONGEST_WARMING = 4
 _FIRST_CHECK_ROUNDS, _CHECK_GROWTH = 4, 1.2
 _MAX_KEPT, _MAX_CALMINGS = 2048, 5
 _POPULATIONS, _PARTICLES, _MAX_PARTICLES, _EVIDENCE_ERROR = 8, 512, 2**15, 0.03
@@ -130,9 +131,12 @@ class _Run:
     def warm_up(self, iterations: int) -> None:
         for share in _WARMUP_SHARES:
             length = max(round(share * iterations), 4)
-            thin = -(-length // self._sampler.round)
-            if iterations and not self._control.stop_reason:
-                self._round(Order(length // thin, thin, is_warming=True))
+            # A long share is cut up, so that tuning and checkpoints keep pace.
+            rounds = -(-length // (_LONGEST_WARMING * self._sampler.round))
+            thin = -(-length // (rounds * self._sampler.round))
+            for _ in range(rounds if iterations else 0):
+                if not self._control.stop_reason:
+                    self._round(Order(length // (rounds * thin), thin, is_warming=True))
 
     def samples(self) -> Iterator[Sample]:
         """Ever longer ones. Without a set number of draws, too many divergences shorten the

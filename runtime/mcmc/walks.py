@@ -20,6 +20,7 @@ from rxnc.runtime.mcmc.sampler import (
 from rxnc.runtime.mcmc.starts import curvature_at
 
 _SECOND_STAGE, _ITERATIONS_AT_ONCE = 0.2, 256
+_MEMORY, _MOVES_TO_TRUST, _LOCAL_POINTS = 0.7, 10, 8
 _ARCHIVE, _JUMP_SHARE = 2000, 0.1
 
 
@@ -68,12 +69,14 @@ class Dram(Sampler):
     chains, group, warmup, round = 32, 16, 2000, 500
 
     def tune_at_start(self, probe: Probe, z: Reals) -> Tuning:
-        size = probe.posterior.size
-        return {
-            "covariance": laplace_covariance(probe, z),
-            "weight": 10.0 * size,
-            "scale": best_scale(size),
+        covariance, scale = laplace_covariance(probe, z), best_scale(probe.posterior.size)
+        history = {
+            "iterations": 0.0,
+            "moves": 0.0,
+            "means": z,
+            "scatter": np.zeros_like(covariance),
         }
+        return history | {"covariance": covariance, "scale": scale}
 
     def advance(
         self, probe: Probe, tuning: Tuning, chains: Chains, order: Order, rng: np.random.Generator
@@ -131,13 +134,24 @@ class Dram(Sampler):
 
     def retune(self, probe: Probe, tuning: Tuning, stretch: Stretch, order: Order) -> Tuning:
         draws, figures = stretch["draws"], stretch["figures"]
+        count, length, size = draws.shape
         # Old history fades, as it comes from before the chains had found their way.
-        old, new = 0.5 * tuning["weight"], figures["accepted"].sum() * draws.shape[1] * order.thin
+        old, new = _MEMORY * tuning["iterations"], length * order.thin
+        shift, share = draws.mean(axis=1) - tuning["means"], new / (old + new)
+        scatter = (1 - share) * (tuning["scatter"] + share * shift.T @ shift / count)
+        scatter += share * within_covariance(draws)
+        moves = _MEMORY * tuning["moves"] + figures["accepted"].sum() * new
+        # A covariance takes many more than `size` independent draws, each of which takes many more
+        # than `size` moves. Trusted sooner, history would shrink the directions not yet explored.
+        trust = moves / (moves + _MOVES_TO_TRUST * size**2)
+        local = laplace_covariance(probe, stretch["end"]["z"][:_LOCAL_POINTS])
         return {
-            "covariance": (old * tuning["covariance"] + new * within_covariance(draws))
-            / (old + new),
-            "weight": old + new,
-            "scale": rescaled(tuning["scale"], figures["at_first"].mean(), draws.shape[-1]),
+            "iterations": old + new,
+            "moves": moves,
+            "means": tuning["means"] + share * shift,
+            "scatter": scatter,
+            "covariance": trust * scatter + (1 - trust) * local,
+            "scale": rescaled(tuning["scale"], figures["at_first"].mean(), size),
         }
 
 
