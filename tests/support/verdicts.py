@@ -3,6 +3,7 @@
 import numpy as np
 
 from rxnc.runtime.abi import OUTCOME, Status
+from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Batch
 
 
@@ -13,6 +14,7 @@ class ScriptedRuns:
     def __init__(self, values, batch=10**9):
         self.values, self.batch = np.asarray(values, float), batch
         self.taken, self.expected, self.stopped = 0, None, None
+        self.control = Control(0)
 
     def take(self, count):
         goal = self.taken + count
