@@ -1,7 +1,8 @@
 """Every method of `fit` on the same small problems, from a poor guess.
 
 A cell has the greatest relative error of a parameter, how far the nllh is above the least that any
-method found, and the seconds of CPU. Run it as `python -m benchmarks.estimators`.
+method found, and the seconds of CPU. For random dynamics, whose likelihoods differ, it has the
+estimate of `a` with its interval. Run it as `python -m benchmarks.estimators`.
 """
 
 import argparse
@@ -66,7 +67,7 @@ RANDOM_METHODS = [
     "engine = ssa, starts = 2",
     "engine = cle, starts = 2",
     "engine = cle, method = em",
-    "engine = ode",
+    "engine = ode, starts = 2",
 ]
 TRUTH = {"a": 1.2, "b": 0.8}
 
@@ -85,8 +86,10 @@ def cell(outcome, least):
         return "refused"
     found, seconds = outcome
     miss = max(abs(found.parameters[name] / truth - 1) for name, truth in TRUTH.items())
-    above = "" if least is None else f", +{found.nllh - least:.1f}"
-    return f"{miss:.1%}{above}, {seconds:.2f} s"
+    if least is None:
+        lo, hi = found.intervals["a"]
+        return f"{found.parameters['a']:.2f} [{lo:.2f}, {hi:.2f}], {seconds:.2f} s"
+    return f"{miss:.1%}, +{found.nllh - least:.1f}, {seconds:.2f} s"
 
 
 def compare(problems, methods, shares_likelihood):

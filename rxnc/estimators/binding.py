@@ -69,7 +69,7 @@ class Reading:
             if isinstance(column, list):
                 chosen = [column[i] for i in np.arange(len(column))[rows]]
                 values = {x: np.atleast_1d(evaluate(x, free)) for x in dict.fromkeys(chosen)}
-                found[node] = np.concatenate(np.broadcast_arrays(*map(values.get, chosen)), -1)
+                found[node] = np.concatenate(np.broadcast_arrays(*(values[x] for x in chosen)), -1)
             else:
                 found[node] = column[rows]
         return found

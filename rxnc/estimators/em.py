@@ -72,8 +72,8 @@ class _Hidden:
         self._spread = np.array([[x.value for x in row] for row in moments.covariance])
         self.lengths = courses.times - courses.starts
         self.moving = np.flatnonzero(self.lengths > 0)
-        self.is_amount = np.array([c.equation is None for c in binding.system.components])
-        self.is_amount[list(moments.floored)] = True
+        # Only an ODE's are kept from going negative: its added noise can break conservation.
+        self.is_amount = [c.equation is None and not c.is_count for c in binding.system.components]
         path = np.empty((len(courses.times), size))
         for condition in binding.inputs:
             mine = courses.conditions == condition

@@ -69,8 +69,8 @@ class FilterLikelihood(NormalLikelihood):
                 failures = {row // len(steps): why for row, why in failed.items()} | failures
             if len(failures) == count:
                 break
-        reports = reports.reshape(*reports.shape[:2], len(courses.sensors), _REPORTED)
-        return reports[:, courses.step_of, self._sensor_of].transpose(2, 0, 1), failures
+        by_sensor = reports.reshape(*reports.shape[:2], len(courses.sensors), _REPORTED)
+        return by_sensor[:, courses.step_of, self._sensor_of].transpose(2, 0, 1), failures
 
     def scores(self, points: Reals, control: Control) -> Scores:
         (costs, residuals, mean, sd), failures = self._filter(points, control)

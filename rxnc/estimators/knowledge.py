@@ -131,7 +131,8 @@ def reconcile(
     def improved(point: Reals, number: int, stage: _Stage) -> Reals:
         judge = functools.partial(rank, max(runs // stage.runs_divisor, 1), number)
         budget = options.evaluations or stage.points * (len(point) + 1)
-        random, start = np.random.default_rng([control.seed, number]), (point, stage.spread)
+        random = np.random.default_rng([control.seed, number])
+        start = searches.Start(point, stage.spread)
         found = searches.minimize("cmaes", judge, len(point), budget, random, control, start)
         return found.point if found.value < judge(point[None])[0] else point
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special
 
+from rxnc.runtime.abi import ENTRY
 from rxnc.runtime.kernel import Reals, address
 from rxnc.runtime.loading import load_function
 
@@ -83,7 +84,7 @@ def _kernel(entries: int, lanes: int) -> Callable[..., int]:
     from rxnc.compiler.kernels import uniformisation
 
     module = Module(uniformisation.write(entries, lanes, host()), host())
-    return load_function(module.object_code(), uniformisation.ENTRY, uniformisation.POINTERS)
+    return load_function(module.object_code(), ENTRY, uniformisation.POINTERS)
 
 
 class Chain:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -219,7 +218,7 @@ class _Population:
             box.densities[snapshot.time] = matrix, np.concatenate(least)
         return matrix, np.concatenate(least)
 
-    def _free(self, point: Reals) -> Mapping[Expr, Reals]:
+    def _free(self, point: Reals) -> dict[Expr, Reals]:
         return {name: x[0] for name, x in self._binding.free(point[None]).items()}
 
     def settle(self, point: Reals, control: Control) -> tuple[_Box, list[Reals]]:
@@ -285,7 +284,7 @@ class _Population:
                 columns.append(least[:, None] - np.log(density @ mine))
             costs.append(np.hstack(columns))
             if chain:
-                is_faulty = chain.is_faulty.any(1)
+                is_faulty = np.asarray(chain.is_faulty.any(1))
                 costs[-1][:, (is_faulty & ~is_faulty[:, :1]).any(0)] = math.nan
         return costs
 
@@ -337,8 +336,8 @@ def _snapshots(readings: list[Reading], formulas: list[Any]) -> list[_Snapshot]:
                 keys.append(np.where(rows[k] < 0, -1, np.unique(labels, False, True)[1][rows[k]]))
         _, firsts, kinds, repeats = np.unique(np.array(keys).T, True, True, True, axis=0)
         parts = [
-            _Part(reading, *exprs, mine[firsts], mine[mine >= 0], kinds.ravel()[mine >= 0])
-            for reading, exprs, mine in zip(readings, formulas, rows, strict=True)
+            _Part(reading, cost, mean, sd, mine[firsts], mine[mine >= 0], kinds.ravel()[mine >= 0])
+            for reading, (cost, mean, sd), mine in zip(readings, formulas, rows, strict=True)
             if mine.max() >= 0
         ]
         found.append(_Snapshot(time, parts, repeats))

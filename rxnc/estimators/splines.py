@@ -112,7 +112,7 @@ class _Curve:
         self._quadrature = np.sqrt(halves * weights * times[-1]).ravel()
         outset, drift = _Basis(knots, times[:1]), drift_of(binding.system)
         self.sensors = [
-            [binding.bound(condition, x) for x in sensor_of(binding, reading)[:4]]  # type: ignore[arg-type]
+            [binding.bound(condition, x) for x in sensor_of(binding, reading)[:4]]
             for reading in self.readings
         ]
         self.data = [
