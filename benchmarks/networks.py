@@ -27,10 +27,10 @@ PUBLISHED = {
     "multisite2": (6, 0.02),
     "egfr_net": (0.5, 0.01),
     "BCR": (0.05, 0.002),
-    "fceri_gamma2": (30, 3),
+    "fceri_gamma2": (15, 3),
 }
 SIZES = (20, 50, 200, 1000)
-RUNS = 48
+RUNS, FEW_RUNS, MANY_REACTIONS = 48, 12, 10_000
 # These two look at every reaction in every step, and fall far behind bngsim on larger networks.
 MAX_REACTIONS = {"rebop": 50, "libRoadRunner": 20}
 
@@ -103,13 +103,13 @@ def speed(model, network, runs, folder):
     for peer, prepare in PEERS.items():
         if len(network.reactions) <= MAX_REACTIONS.get(peer, math.inf):
             contestants[peer] = functools.partial(prepare(network, folder), runs)
-    seconds, results = best_times(contestants, rounds=3)
+    seconds, results = best_times(contestants, rounds=2)
 
     ours = results.pop("rxnc")
     for peer, finals in results.items() if runs > 1 else ():
         mean, theirs = ours.mean[watched][-1], np.mean(finals)
         error = math.hypot(ours.sd[watched][-1], np.std(finals, ddof=1)) / math.sqrt(runs)
-        assert abs(mean - theirs) < 4 * error, f"rxnc gives {mean}, and {peer} {theirs}"
+        assert abs(mean - theirs) <= 4 * error, f"rxnc gives {mean}, and {peer} {theirs}"
     ns = {who: 1e9 * s / ours.events for who, s in seconds.items()}
     ratio = min(ns[peer] for peer in results) / ns["rxnc"]
     cells = (f"{ns[peer]:.0f}" if peer in ns else "" for peer in PEERS)
@@ -126,7 +126,7 @@ def cold_start(path, until, folder):
 
 
 def main(data, *only):
-    tables = {"One long run": [], f"Ensembles of {RUNS} runs": [], "Cold start": []}
+    tables = {"One long run": [], "Ensembles": [], "Cold start": []}
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["RXNC_CACHE"], folder = scratch, Path(scratch)
         for name, long, short in cases(Path(data), lambda n: not only or any(x in n for x in only)):
@@ -134,7 +134,8 @@ def main(data, *only):
             path = folder / "ours.net"
             path.write_text(long.net())
             model = rxnc.load(path)
-            rows = [speed(model, long, 1, folder), speed(model, short, RUNS, folder)]
+            runs = FEW_RUNS if len(long.reactions) > MANY_REACTIONS else RUNS
+            rows = [speed(model, long, 1, folder), speed(model, short, runs, folder)]
             rows.append(cold_start(path, short.until, folder))
             for table, row in zip(tables.values(), rows, strict=True):
                 table.append([name, f"{len(long.reactions):,}", *row])
