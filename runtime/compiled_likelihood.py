@@ -32,6 +32,7 @@ class Labels(NamedTuple):
     """Of the measurements, in the kernels' order, and of the conditions."""
 
     dataset: list[str]
+    condition: list[str]
     observable: list[str]
     time: Reals
     measured: Reals
@@ -239,6 +240,7 @@ class CompiledLikelihood:
         predicted, sd, residuals = found[:, order].transpose(0, 2, 1)
         return Predictions(
             [labels.dataset[i] for i in order],
+            [labels.condition[i] for i in order],
             [labels.observable[i] for i in order],
             labels.time[order],
             labels.measured[order],

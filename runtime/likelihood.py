@@ -38,6 +38,7 @@ class Predictions:
     """The measurements, in the data's order, beside what the model expects of them."""
 
     dataset: list[str]
+    condition: list[str]
     observable: list[str]
     time: Reals
     measured: Reals

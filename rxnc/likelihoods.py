@@ -71,6 +71,7 @@ def _labels(problem: Problem, conditions: Sequence[int]) -> Labels:
     times = np.concatenate([x.times for x in series], dtype=np.float64)
     return Labels(
         [x.dataset for x in series for _ in x.times],
+        [problem.conditions[x.condition].name for x in series for _ in x.times],
         [x.observable for x in series for _ in x.times],
         times,
         np.concatenate([x.values for x in series], dtype=np.float64),

@@ -85,6 +85,7 @@ class Binding:
         lower = lowering_for(model, engine)
         self.names, self.method, self.system = tuple(names), method, assemble(lower)
         self._refuse(lower, problem)
+        self._condition_names = [condition.name for condition in problem.conditions]
         declared = list(map(constant, lower.defaults))
         for name in names:
             declared[slot_of(lower, Setting(name, ZERO))] = symbol(name)
@@ -156,6 +157,7 @@ class Binding:
         series = [reading.series for reading in self.readings]
         return Predictions(
             [x.dataset for x in series for _ in x.times],
+            [self._condition_names[x.condition] for x in series for _ in x.times],
             [x.observable for x in series for _ in x.times],
             np.concatenate([x.times for x in series]),
             np.concatenate([x.values for x in series]),

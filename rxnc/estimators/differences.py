@@ -133,9 +133,10 @@ class Independent:
 
     def predict(self, points: Reals, control: Control) -> Predictions:
         found = [vars(part.predict(points, control)).values() for part in self.parts]
-        datasets, observables, *arrays = zip(*found, strict=True)
+        datasets, conditions, observables, *arrays = zip(*found, strict=True)
         return Predictions(
             [name for part in datasets for name in part],
+            [name for part in conditions for name in part],
             [name for part in observables for name in part],
             *(np.concatenate(x, axis=-1) for x in arrays),
         )

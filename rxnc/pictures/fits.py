@@ -14,20 +14,22 @@ _MOST_NAMED = 10
 
 
 def over_data(figure: Any, found: Any, curve: Any, band: Any = None) -> None:
-    """A panel for each observable, and a colour for each data set. `found` labels measurements."""
-    observables, datasets = np.array(found.observable), np.array(found.dataset)
-    names, sets = list(dict.fromkeys(found.observable)), list(dict.fromkeys(found.dataset))
+    """A panel for each observable, and a colour for each condition. `found` labels measurements."""
+    observables, conditions = np.array(found.observable), np.array(found.condition)
+    names = list(dict.fromkeys(found.observable))
+    colours = {name: f"C{i % 10}" for i, name in enumerate(dict.fromkeys(found.condition))}
     left_out(figure, len(names), MAX_PANELS, "observables")
     handles = {}
     for name, axes in zip(names, grid := panels(figure, min(len(names), MAX_PANELS)), strict=False):
         finite = found.time[(observables == name) & np.isfinite(found.time)]
         # A steady state stands a little after the last time.
         rest = 1.1 * finite.max(initial=0) or 1.0
-        for i, dataset in enumerate(sets):
-            rows = np.flatnonzero((observables == name) & (datasets == dataset))
-            rows, colour = rows[np.argsort(found.time[rows], kind="stable")], f"C{i % 10}"
+        mine = np.flatnonzero(observables == name)
+        for condition in dict.fromkeys(conditions[mine].tolist()):
+            rows = mine[conditions[mine] == condition]
+            rows, colour = rows[np.argsort(found.time[rows], kind="stable")], colours[condition]
             time = np.minimum(found.time[rows], rest)
-            # Rows at one time under different conditions lie on no one curve.
+            # Rows at one time with different predictions lie on no one curve.
             is_curve = (
                 len(np.unique(time)) > 1 and not np.diff(curve[rows])[np.diff(time) == 0].any()
             )
@@ -36,12 +38,12 @@ def over_data(figure: Any, found: Any, curve: Any, band: Any = None) -> None:
                 axes.fill_between(time, *band[:, rows], color=colour, alpha=0.2, lw=0)
             elif band is not None:
                 axes.vlines(time, *band[:, rows], color=colour, alpha=0.2, lw=4)
-            (handles[dataset],) = axes.plot(time, found.measured[rows], ".", color=colour, ms=3.5)
+            (handles[condition],) = axes.plot(time, found.measured[rows], ".", color=colour, ms=3.5)
         has_rest = len(finite) < np.count_nonzero(observables == name)
         axes.set(xlabel="time, then steady state" if has_rest else "time", ylabel=label(name))
         axes.set_yscale(scale_of(np.append(found.measured, curve)[np.tile(observables == name, 2)]))
-    if 1 < len(sets) <= _MOST_NAMED:
-        legend(grid[-1], list(handles.values()), sets)
+    if 1 < len(colours) <= _MOST_NAMED:
+        legend(grid[-1], list(handles.values()), list(handles))
 
 
 def _with_residuals(figure: Any, found: Predictions, further: int) -> list[Any]:

@@ -83,7 +83,7 @@ def _forest(result: Any, figure: Any) -> None:
 def _predictions(bands: Any, figure: Any) -> None:
     flat = [(dataset, name, band) for dataset in bands for name, band in bands[dataset].items()]
     found = SimpleNamespace(
-        dataset=[dataset for dataset, _, band in flat for _ in band.time],
+        condition=[condition for *_, band in flat for condition in band.condition],
         observable=[name for _, name, band in flat for _ in band.time],
         time=np.concatenate([band.time for *_, band in flat]),
         measured=np.concatenate([band.measured for *_, band in flat]),

@@ -70,6 +70,16 @@ def test_the_report_shows_an_experiment_that_failed(tmp_path):
     assert page.text.count("No answer.") == 1
 
 
+def test_each_condition_of_a_data_set_has_its_own_curve():
+    text = "param dose = 1\nvar x = dose\nx' = -x\nobserve x ~ normal(x, 1)\n"
+    model = rxnc.compile(text + 'data d = "d.csv" given dose = column(dose)')
+    table = {"time": [0, 0, 1, 1], "dose": [1, 2, 1, 2], "x": [1, 2, 0, 1]}
+    axes = model.run("evaluate d", data=table).plot().axes[0]
+    plt.close("all")
+    curves = [line.get_ydata() for line in axes.lines if line.get_linestyle() == "-"]
+    assert np.allclose(curves, np.outer([1, 2], [1, np.exp(-1)]))
+
+
 def test_a_witness_picture_shades_its_window_and_labels_its_axes():
     result = rxnc.load(STUDY).simulate(5, where="fast", seed=1)
     (axes,) = result.plot().axes
