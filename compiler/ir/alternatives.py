@@ -46,7 +46,8 @@ def alternatives(formula: Expr, varies: Varies, is_fine: bool = False) -> list[E
 def _sides(comparison: Expr, is_wanted: bool, varies: Varies) -> list[Expr]:
     """The comparison with each branch in place of a term that takes the better of two, if it has
     such terms. One of these is always the comparison itself."""
-    sides, waiting = [], [comparison]
+    sides: list[Expr] = []
+    waiting = [comparison]
     while waiting and len(sides) + len(waiting) <= MOST:
         side = waiting.pop()
         if fork := _fork(side, is_wanted == (side.op in ("gt", "ge")), varies):

@@ -175,8 +175,8 @@ class Learner:
         if counts_firings:
             # A slow reaction may be a short cut to the event, which only its firing can show.
             is_idle = (most_due > 0) & (most_due < _LEAST_FIRINGS)
-            boosts = math.log(_LEAST_FIRINGS / math.sqrt(max(is_idle.sum(), 1)))
-            boosts -= np.log(np.maximum(most_due, _FEWEST_FIRINGS))
+            each = _LEAST_FIRINGS / math.sqrt(max(is_idle.sum(), 1))
+            boosts = np.log(each / np.maximum(most_due, _FEWEST_FIRINGS))
             controls = np.where(is_idle, np.maximum(controls, boosts), controls)
         self._proposal = Proposal(grid, controls, shifts)
 

@@ -30,7 +30,8 @@ class Strata:
         self.unseen = float(firings[firings < _UNSEEN].sum())
         """Bounds the chance of a firing that only a change of measure would show."""
         slow = [int(j) for j in np.argsort(firings, kind="stable") if 0 < firings[j] < _SLOW]
-        self._strata, slower = [], 0
+        self._strata: list[Stratum] = []
+        slower = 0
         for group in np.array_split(slow, min(len(slow), _MOST_GROUPS)) if slow else []:
             bits = sum(1 << int(j) for j in group)
             self._strata.insert(0, Stratum(bits, slower))
