@@ -9,12 +9,13 @@ import numpy as np
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.likelihood import Detail
 from rxnc.runtime.mcmc.diagnostics import MIN_DRAWS, Diagnosis, diagnose
-from rxnc.runtime.mcmc.posterior import Probe
+from rxnc.runtime.mcmc.posterior import Probe, root_of
 from rxnc.runtime.space import Space
 
-_DATA_DRAWS, _SAMPLES_AT_ONCE = 4096, 2**20
+_DATA_DRAWS, _DATA_DRAWS_A_CHAIN, _SAMPLES_AT_ONCE = 4096, 64, 2**20
 _FAR, _UNMOVED = 1e6, 3.0
 _SAME_DISTRIBUTION, _LEAST_SHARE = 0.15, 0.02
+_OUT_OF_REACH = 1.5
 
 
 class DataSpace(NamedTuple):
@@ -29,7 +30,7 @@ def in_data_space(probe: Probe, natural: Reals) -> DataSpace | None:
     likelihood, (count, length, size) = probe.posterior.likelihood, natural.shape
     if length < MIN_DRAWS or not likelihood.measurements:
         return None
-    thinned = natural[:, :: -(-count * length // _DATA_DRAWS)]
+    thinned = natural[:, :: -(-count * length // max(_DATA_DRAWS, count * _DATA_DRAWS_A_CHAIN))]
     points, parts = thinned.reshape(-1, size), []
     at_once = max(_SAMPLES_AT_ONCE // likelihood.measurements, 1)
     for first in range(0, len(points), at_once):
@@ -85,14 +86,36 @@ def uninformed(space: Space, natural: Reals) -> list[str]:
     ]
 
 
+def _laplace(probe: Probe, optima: Reals) -> tuple[Reals, Reals]:
+    """The energy at each optimum, and the log of the mass around it."""
+    energy, _, _, curvature = probe.smooth(optima, Detail.CURVATURE)
+    log_volume = -0.5 * np.linalg.slogdet(np.asarray(curvature) / (2 * np.pi))[1]
+    return energy, log_volume - energy
+
+
+def leaves_out_a_mode(probe: Probe, optima: Reals, z: Reals) -> bool:
+    """Whether an optimum with real mass lies well outside the draws. Chains that all began in one
+    mode agree with each other, so R-hat cannot tell."""
+    points = z.reshape(-1, probe.posterior.size)
+    points = points[:: -(-len(points) // _DATA_DRAWS)]
+    mean, root = points.mean(axis=0), root_of(np.atleast_2d(np.cov(points.T)))
+    drawn, found = (
+        np.linalg.norm(np.linalg.solve(root, (x - mean).T), axis=0) for x in (points, optima)
+    )
+    is_outside, log_mass = found > _OUT_OF_REACH * drawn.max(), _laplace(probe, optima)[1]
+    # A normal's entropy is the most that the draws can have, so this bounds their mass.
+    entropy = np.linalg.slogdet(root * np.sqrt(2 * np.pi * np.e))[1]
+    reached = entropy - probe.smooth(points, Detail.VALUE).energy.mean()
+    return bool(
+        probe.allows(optima, is_outside & (log_mass > reached + np.log(_LEAST_SHARE))).any()
+    )
+
+
 def misses_a_mode(probe: Probe, optima: Reals, z: Reals, log_evidence: float) -> bool:
     """Whether an optimum with real mass is deeper than anywhere that the draws reached. Particles
     from the prior can all pass by a mode that is narrow enough."""
     size = probe.posterior.size
-    energy, _, _, curvature = probe.smooth(optima, Detail.CURVATURE)
-    log_mass = -energy + 0.5 * (
-        size * np.log(2 * np.pi) - np.linalg.slogdet(np.asarray(curvature))[1]
-    )
+    energy, log_mass = _laplace(probe, optima)
     matters = probe.allows(optima, log_mass > log_evidence + np.log(_LEAST_SHARE))
     points = z.reshape(-1, size)
     reached = probe.value(points[:: -(-len(points) // _DATA_DRAWS)]).energy.min()

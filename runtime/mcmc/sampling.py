@@ -70,7 +70,7 @@ class Sample:
     """Why it has not converged, if it has not."""
     counts: Counts
     is_split: bool = False
-    """Whether chains are stuck in different places."""
+    """Whether chains are stuck in different places, or away from a mode."""
     figures: dict[str, Any] = field(default_factory=dict)
 
 
@@ -101,8 +101,9 @@ class _Run:
         self._method, self._sampler, self._probe, self._request = method, sampler, probe, request
         control = self._control = probe.control
         rng, count = np.random.default_rng([control.seed, 1]), request.chains or sampler.chains
+        self._optima = starts.optima(probe) if request.start is None else None
         if request.start is None:
-            z = starts.dispersed(probe, starts.optima(probe), count, rng)
+            z = starts.dispersed(probe, np.asarray(self._optima), count, rng)
         else:
             z = probe.posterior.coordinates.of(request.start)[np.arange(count) % len(request.start)]
             if not (probe.value(z).energy < np.inf).all():
@@ -182,10 +183,30 @@ class _Run:
                 "it stopped during warm-up, so these are only the chains' last places"
             )
         sample = judge(self._method, self._probe, z, complaints, is_last)
+        if not sample.complaints and self._leaves_out_a_mode(z):
+            sample.is_split = True
+            sample.complaints.append(
+                "the chains never reached another mode: try `method = smc` or `tempering`"
+            )
         sample.figures = {"iterations": self.iterations, "acceptance": figures["acceptance"]}
         if isinstance(self._sampler, Hmc):
             sample.figures["divergences"] = figures["divergences"]
         return sample
+
+    def _leaves_out_a_mode(self, z: Reals) -> bool:
+        """Only given starts, or few chains, can leave a known optimum without a chain."""
+        if self._request.start is None and len(z) >= self._sampler.chains:
+            return False
+        posterior = self._probe.posterior
+        if self._optima is None:
+            try:
+                self._optima = starts.optima(Probe(posterior, self._control))
+            except ExperimentError:
+                # A start is often given because no draw from the prior has any density.
+                return False
+        return judging.leaves_out_a_mode(
+            Probe(posterior, self._control.unlimited()), self._optima, z
+        )
 
 
 def _is_rough(figures: dict[str, Any], allowance: float = 1) -> bool:

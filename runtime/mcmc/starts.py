@@ -140,7 +140,11 @@ def optima(probe: Probe) -> Reals:
         probe.count(part["counts"])
     if not np.isfinite(energy).any():
         raise no_density(probe, "any draw from the prior")
-    kept = (energy < energy.min() + NEGLIGIBLE) | (mass > mass.max() - NEGLIGIBLE)
+    kept = np.zeros(len(z), bool)
+    # If the constraint bars the best optimum, a far worse one may hold all the mass.
+    for among in (energy < np.inf, probe.allows(z, energy < np.inf)):
+        lowest, largest = energy[among].min(initial=np.inf), mass[among].max(initial=-np.inf)
+        kept |= among & ((energy < lowest + NEGLIGIBLE) | (mass > largest - NEGLIGIBLE))
     return np.asarray(z[kept][np.argsort(energy[kept], kind="stable")])
 
 
@@ -165,7 +169,9 @@ def dispersed(probe: Probe, centres: Reals, chains: int, rng: np.random.Generato
     size = probe.posterior.size
     centres = _farthest_apart(centres, root_of_inverse(curvature_at(probe, centres[:1]))[0], chains)
     roots = root_of_inverse(curvature_at(probe, centres))
-    ceiling = probe.smooth(centres, Detail.VALUE).energy + 2 * size + 8
+    rise = 2 * size + 8
+    ceiling = probe.smooth(centres, Detail.VALUE).energy + rise
+    is_cut = not probe.allows(centres, np.ones(chains, bool)).all()
     z, waiting = centres.copy(), np.ones(chains, bool)
     for attempt in range(_TRIES):
         noise = np.einsum("cij,cj->ci", roots, rng.standard_normal((chains, size)))
@@ -173,7 +179,9 @@ def dispersed(probe: Probe, centres: Reals, chains: int, rng: np.random.Generato
         fits = waiting & (probe.value(trials).energy < ceiling)
         z[fits], waiting = trials[fits], waiting & ~fits
         if not waiting.any():
-            return z
+            break
+    if not waiting.any() and not is_cut:
+        return z
     # The constraint cuts these optima off, so take the best of what it allows near and far.
     nearby = (
         centres + scale * np.einsum("cij,cj->ci", roots, rng.standard_normal(z.shape))
@@ -184,5 +192,8 @@ def dispersed(probe: Probe, centres: Reals, chains: int, rng: np.random.Generato
     allowed = np.argsort(energy)[: np.count_nonzero(energy < np.inf)]
     if not len(allowed):
         raise no_density(probe, "any draw from the prior")
+    if is_cut:
+        # An optimum that is allowed may still be nothing beside the edge of one that is not.
+        waiting |= probe.value(z).energy > energy.min() + rise + NEGLIGIBLE
     z[waiting] = pool[np.resize(allowed, np.count_nonzero(waiting))]
     return z

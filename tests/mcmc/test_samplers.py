@@ -11,7 +11,8 @@ from rxnc.runtime.executor import Threads
 from rxnc.runtime.likelihood import Evaluation
 from rxnc.runtime.mcmc import sampling
 from rxnc.runtime.mcmc.coordinates import Coordinates
-from rxnc.runtime.mcmc.posterior import Posterior
+from rxnc.runtime.mcmc.posterior import Posterior, Probe
+from rxnc.runtime.mcmc.sampler import Order
 from rxnc.runtime.priors import Prior
 from rxnc.runtime.space import Space
 
@@ -109,6 +110,39 @@ def test_two_modes_are_found_whole_or_not_called_converged(method):
     if method in ("auto", "tempering", "smc") or not found.complaints:
         assert not found.complaints
         assert_follows(found, 0, stats.uniform(-1 / (1 + np.e), 1), levels=[1 / (1 + np.e)])
+
+
+@pytest.mark.parametrize("asked", [{"chains": 1}, {"start": np.array([[2.0]])}])
+def test_chains_that_all_begin_in_one_mode_are_not_called_converged(asked):
+    priors, asked = [Prior.of("normal", 0.25, 1)], asked | {"warmup": 200}
+    found = sample("dram", lambda x: (x * x - 4) / 0.1, priors, **asked)
+    assert "another mode" in found.complaints[0]
+    assert not sample("dram", lambda x: (x - 2) / 0.1, priors, **asked).complaints
+
+
+@pytest.mark.parametrize(("edge", "mean"), [(1.9, -2), (1.999, 1.997)])
+def test_a_constraint_that_bars_the_best_mode_leaves_its_edge_or_the_next(edge, mean):
+    def residuals(x):
+        # The mode at -2 is 32 worse than that at 2. The edges are 760 and 0.08 worse.
+        return np.hstack([(x * x - 4) / 0.01, 2 * (x - 2)])
+
+    priors = [Prior.of("normal", 0, 1)]
+    found = sample(
+        "dram", residuals, priors, constraint=lambda x, _: x[:, 0] < edge, warmup=100, draws=50
+    )
+    assert found.natural.mean(axis=1) == pytest.approx(mean, abs=0.01)
+
+
+@pytest.mark.parametrize("scale", [1.0, 4.0])
+def test_delayed_rejection_leaves_exact_draws_exact(scale):
+    space = Space(("a",), (Prior.of("normal", 0, 1),), np.ones(1))
+    probe = Probe(Posterior(Squares(lambda x: 0 * x), Coordinates(space)), Control(1, Threads(1)))
+    rng, dram = np.random.default_rng(1), sampling.SAMPLERS["dram"]()
+    chains = dram.begin(probe, rng.standard_normal((50_000, 1)))
+    tuning = {"scale": scale, "covariance": np.eye(1)}
+    z = dram.advance(probe, tuning, chains, Order(1, 12, False), rng)["draws"].ravel()
+    assert stats.kstest(z, "norm").pvalue > 0.001
+    assert z.var() == pytest.approx(1, abs=4 * np.sqrt(2 / len(z)))
 
 
 @pytest.mark.parametrize("method", ["hmc", "dram"])
