@@ -29,7 +29,9 @@ _ORDERS = 1 + np.geomspace(0.01, 1000, 20)
 _CAP_RUNS = 24
 _BLOCK_RUNS = 2**18
 # The shares of its runs after which a box is looked at.
-_LOOKS, _LEAST_STAGE = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4), 16
+_LOOKS = 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4
+# A stage of fewer runs would cost more to arrange than it could save.
+_LEAST_EACH, _LEAST_IN_ALL = 16, 512
 # Runs go on while a share this many standard errors better than that seen would decide the box.
 _HOPE = 0.7
 _PILOT_POINTS, _PILOT_RUNS = 192, 32
@@ -65,9 +67,10 @@ def _hoped(tallies: Reals) -> Reals:
     return np.asarray(np.sin(np.maximum(angles, 0)) ** 2)
 
 
-def _next_look(done: int, runs: int) -> int:
+def _next_look(done: int, runs: int, boxes: int) -> int:
+    least = done + max(_LEAST_EACH, _LEAST_IN_ALL // boxes)
     looks = (int(runs * share) for share in _LOOKS)
-    return next((look for look in looks if look >= done + _LEAST_STAGE), runs)
+    return next((look for look in looks if look >= least), runs)
 
 
 class Certifier:
@@ -108,7 +111,7 @@ class Certifier:
                 break
             done = int(counted[is_live, 0].min())
             rows = np.flatnonzero(is_live & (counted[:, 0] == done))
-            count = min(_next_look(done, runs) - done, _BLOCK_RUNS)
+            count = min(_next_look(done, runs, len(rows)) - done, _BLOCK_RUNS)
             sampled = self.surface.sample(centres[rows], count, stream + 1 + (stage << 32))
             tallies = self._tallies(sampled, caps[rows])
             counted[rows] += tallies

@@ -83,5 +83,6 @@ def is_below(against: Any, runs: Any, ceiling: Any, log_odds: Any) -> Flags:
 
 
 def labels_of(proved: Flags) -> Counts:
-    met, violated = np.split(proved, 2, axis=1)
-    return np.select([met.all(axis=1), violated.any(axis=1)], [FEASIBLE, INFEASIBLE], UNDECIDED)
+    count = proved.shape[1] // 2
+    others = np.where(proved[:, count:].any(axis=1), INFEASIBLE, UNDECIDED)
+    return np.where(proved[:, :count].all(axis=1), FEASIBLE, others)
