@@ -1,9 +1,9 @@
 """The speed of `synthesize`, its runs against a uniform grid's, and how often it is wrong.
 
-python -m benchmarks.synthesis [speed] [runs] [errors] [finer] [smoothed]
+python -m benchmarks.synthesis [speed] [runs] [errors] [finer] [others]
 
-The first three are the default. `finer` compares runs at 5% undecided, and `smoothed` counts the
-wrong answers of that method.
+The first three are the default. `finer` compares runs at 5% undecided, and `others` counts the
+wrong answers of further methods and dimensions.
 """
 
 import itertools
@@ -124,7 +124,7 @@ def runs(undecided=0.1):
     print_table(["undecided", "method", "runs", "uniform grid", "its runs", "ratio"], rows)
 
 
-def errors(cases=(("a", "refine", 0.02), ("a", "grid", 0.1), ("a, b", "refine", 0.5))):
+def errors(cases=(("a", "refine", 0.02),)):
     model, rows = rxnc.compile(TWO_STEPS), []
     for names, method, undecided in cases:
         results = (
@@ -138,8 +138,8 @@ def errors(cases=(("a", "refine", 0.02), ("a", "grid", 0.1), ("a, b", "refine", 
     print_table(["parameters", "method", "answers with a wrong box", "budget"], rows)
 
 
-def smoothed():
-    errors([("a", "smoothed", 0.02)])
+def others():
+    errors([("a", "grid", 0.05), ("a, b", "refine", 0.5), ("a", "smoothed", 0.02)])
     result = rxnc.compile(SIX_ROUTES).synthesize(where="P(high) >= 0.9", seed=1)
     share = wrong_share(result, lambda *k: high(*k) >= 0.9, np.random.default_rng(0), 10**6)
     found = f"{result.shares['undecided']:.1%}", f"{share:.4%}", f"{result.seconds:.1f}"
@@ -149,7 +149,7 @@ def smoothed():
     )
 
 
-PARTS = {part.__name__: part for part in (speed, runs, errors, smoothed)}
+PARTS = {part.__name__: part for part in (speed, runs, errors, others)}
 PARTS["finer"] = lambda: runs(0.05)
 
 if __name__ == "__main__":
