@@ -13,9 +13,10 @@ from rxnc.runtime.abi import ExperimentError
 from rxnc.runtime.checkpoints import Memo
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.search import ascent, evolution
-from rxnc.runtime.search.trials import FIRST_RUNS, Round, Trials, spread_out
+from rxnc.runtime.search.trials import FIRST_RUNS, Round, Trials
 from rxnc.runtime.smc.intervals import Interval, clopper_pearson
 from rxnc.runtime.smc.verdicts import Tally
+from rxnc.runtime.synthesis.boxes import scattered
 from rxnc.runtime.synthesis.surface import Summary, Surface
 
 METHODS = "cmaes", "genetic", "gradient", "gp_ucb"
@@ -106,7 +107,7 @@ def _propose(method: str, trials: Trials, scored: Surface | None) -> Reals:
 
         return np.vstack([explore(trials, nominal, rng), nominal])
     count = min(256 * trials.dimensions, trials.budget // (10 * trials.runs))
-    points = np.vstack([nominal, spread_out(count, trials.dimensions, rng)])
+    points = np.vstack([nominal, scattered(rng, count, trials.dimensions, rim=0)])
     control, began = trials.surface.control, time.monotonic()
     for first in range(0, len(points), _SCREENED_TOGETHER):
         trials.compare(points[first : first + _SCREENED_TOGETHER], trials.runs, first > 0)

@@ -103,9 +103,3 @@ class Trials:
 def _agree(first: Counts, second: Counts) -> bool:
     a, b = first - first.mean(), second - second.mean()
     return bool(a @ b > _LEAST_AGREEMENT * math.sqrt((a @ a) * (b @ b)))
-
-
-def spread_out(count: int, dimensions: int, rng: np.random.Generator) -> Reals:
-    """A Latin hypercube."""
-    cells = rng.random((count, dimensions)).argsort(axis=0)
-    return np.asarray((cells + rng.random(cells.shape)) / count)

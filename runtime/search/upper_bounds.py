@@ -9,7 +9,8 @@ import numpy as np
 
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.search.goals import Measure, mean_of_known
-from rxnc.runtime.search.trials import Round, Trials, spread_out
+from rxnc.runtime.search.trials import Round, Trials
+from rxnc.runtime.synthesis.boxes import scattered
 from rxnc.runtime.synthesis.gaussian import Covariance, Process, regress
 
 _ROUNDS, _CANDIDATES = 20, 256
@@ -71,7 +72,7 @@ def _choose(
 def explore(trials: Trials, starts: Reals, rng: np.random.Generator) -> Reals:
     """All points share their random numbers, which smooths the surface. Returns likely winners."""
     goal, dimensions = trials.goal, trials.dimensions
-    new = np.vstack([starts, spread_out(16 + 4 * dimensions, dimensions, rng)])
+    new = np.vstack([starts, scattered(rng, 16 + 4 * dimensions, dimensions, rim=0)])
     rounds = _ROUNDS + dimensions
     each = trials.budget // (len(new) + rounds * len(_BOLDNESS))
     runs = min(max(each, 2), _MOST_RUNS) if trials.surface.is_random else 1

@@ -27,7 +27,7 @@ def lattice(axes: Sequence[Reals]) -> Reals:
 
 def scattered(rng: np.random.Generator, count: int, dimensions: int, rim: float = 0.05) -> Reals:
     """A Latin hypercube. About the share `rim` lies on each face, where a process knows least."""
-    ranks = np.array([rng.permutation(count) for _ in range(dimensions)]).T
+    ranks = rng.random((count, dimensions)).argsort(axis=0)
     return np.asarray(
         np.clip((ranks + rng.random(ranks.shape)) / count * (1 + 2 * rim) - rim, 0, 1)
     )

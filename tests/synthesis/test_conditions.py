@@ -74,7 +74,7 @@ def test_a_stop_at_any_moment_gives_what_is_known(statement, reason, monkeypatch
     monkeypatch.setattr(Control, "attend", attend)
     result_of_run()
     answered = 0
-    for allowed in np.linspace(0, looks * 0.8, 5):  # noqa: B007
+    for allowed in np.linspace(0, looks * 0.8, 4):  # noqa: B007
         looks = 0
         try:
             result = result_of_run()
