@@ -131,5 +131,6 @@ def are_stuck_apart(chains: Reals, diagnosis: Diagnosis) -> bool:
     worst = int(np.argmax(diagnosis.rhat))
     if not diagnosis.rhat[worst] > MAX_PSRF:
         return False
-    alone = [effective_size(_split(chain[np.newaxis, :, worst])) for chain in chains]
+    with np.errstate(all="ignore"):
+        alone = [effective_size(_split(chain[np.newaxis, :, worst])) for chain in chains]
     return bool(np.median(np.nan_to_num(alone)) > MIN_ESS / 4)

@@ -43,3 +43,9 @@ def test_the_multivariate_factor_sees_what_no_single_parameter_shows():
 
 def test_chains_that_never_move_do_not_pass():
     assert diagnostics.diagnose(np.ones((4, 1000, 1))).complaints(["a"])
+
+
+@pytest.mark.filterwarnings("error")
+def test_chains_that_ran_off_overflow_quietly():
+    chains = 1e260 * (np.random.default_rng(1).random((4, 50, 1)) + np.arange(4)[:, None, None])
+    assert not diagnostics.are_stuck_apart(chains, diagnostics.diagnose(chains))
