@@ -21,7 +21,8 @@ _FAILED_SHARE, _STUCK_VOLUME = 1 / 16, 1 / 32
 # To learn whether any point is feasible, work goes on for this many times what the goal took.
 _PERSISTENCE = 4
 # Rounds that add little to the runs go on beyond the goal, to close holes that chance has left.
-_SPARE_ROUNDS, _CHEAP_SHARE = 2, 0.2
+_SPARE_ROUNDS, _CHEAP_SHARE = 3, 0.2
+_TRIFLING_RUNS, _TRIFLING_EVENTS = 2**15, 10**8
 
 
 class _Cells(NamedTuple):
@@ -62,7 +63,7 @@ class Refinement:
         spare_rounds = _SPARE_ROUNDS
         for _ in range(MAX_ROUNDS):
             waiting, volume = [], float(volumes(cells.boxes).sum())
-            is_cheap = cells.runs.sum() < _CHEAP_SHARE * self._surface.runs
+            is_cheap = self._is_cheap(int(cells.runs.sum()))
             for portion in _portions(cells):
                 rests = self._must_stop() or (self._is_done(volume) and not is_cheap)
                 found = None if rests else self._examine(portion)
@@ -158,6 +159,12 @@ class Refinement:
         children = geometry.halves(boxes[splits], moves[splits])
         kept = self._doubled(cells, found).pick(is_open & ~splits)
         return _joined([kept, self._new(children, cells.runs[splits].repeat(2))])
+
+    def _is_cheap(self, runs: int) -> bool:
+        surface = self._surface
+        events = runs * surface.events / max(surface.runs, 1)
+        is_trifling = runs <= _TRIFLING_RUNS and 0 < events <= _TRIFLING_EVENTS
+        return is_trifling or runs < _CHEAP_SHARE * surface.runs
 
     def _must_stop(self) -> bool:
         partition, surface, goal = self._partition, self._surface, self._goal
