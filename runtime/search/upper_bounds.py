@@ -97,4 +97,4 @@ def explore(trials: Trials, starts: Reals, rng: np.random.Generator) -> Reals:
         new = _choose(fitted, trials.best(points, standings)[0], bonus, rng)
         if trials.has_spent():
             break
-    return new[_BOLDNESS < 0.5]
+    return new[_BOLDNESS < 0.5] if seen else new[:0]

@@ -90,6 +90,12 @@ def test_a_stop_at_any_moment_gives_what_is_known(statement, reason, monkeypatch
     assert answered
 
 
+@pytest.mark.parametrize("method", ["cmaes", "genetic", "gradient", "gp_ucb"])
+def test_a_search_that_is_stopped_at_once_says_so(method):
+    with pytest.raises(rxnc.ExperimentError, match="before it had judged"):
+        MODEL.maximize("P(near)", method=method, time_limit=1e-9, seed=1)
+
+
 @pytest.mark.parametrize(
     "statement",
     [
