@@ -17,6 +17,7 @@ from rxnc.compiler.kernels.run import Run
 from rxnc.compiler.kernels.state import State
 
 _MAX_IN_REGISTERS = 64
+_FEW_CHANNELS = 6
 COLUMNS = 8
 # Mass action of up to this order, with a constant below this, cannot reach this total.
 _SAFE_ORDER, _MAX_RATE, _MAX_TOTAL = 8, 1e150, 1e300
@@ -134,9 +135,11 @@ class DirectMethod(Engine):
         if segment.end is not self._end:
             fires &= segment.end == self._end
         # The position is always below the total, and never chooses a channel that adds nothing.
-        reached = [self.code.constant(True), *(self._position >= x for x in self._sums[:-1])]
+        # Masking the comparisons saves an instruction for each channel, but makes them wait.
+        early = fires if len(self._channels) > _FEW_CHANNELS else self.code.constant(True)
+        reached = [early, *(early & (self._position >= x) for x in self._sums[:-1])]
         chosen = [a ^ b for a, b in itertools.pairwise(reached)] + reached[-1:]
-        chosen = [fires & is_chosen for is_chosen in chosen[: len(self._channels)]]
+        chosen = [x if early is fires else fires & x for x in chosen[: len(self._channels)]]
         self._fire(chosen)
         run.events.add(1, where=fires)
 
