@@ -24,7 +24,7 @@ from rxnc.runtime.kernel import Reals, Task
 from rxnc.runtime.runs import Runs, explain
 from rxnc.runtime.simulated.summaries import Summaries
 from rxnc.runtime.simulated.target import Work
-from rxnc.synthetic import _without_columns
+from rxnc.synthetic import without_columns
 from rxnc.variants import Query, Variant, Variants
 
 Places = NDArray[np.intp]
@@ -116,7 +116,7 @@ class Cells:
         formulas = [
             x for s in self.series for c in s.columns.values() if isinstance(c, list) for x in c
         ]
-        self._parts = [x for x in _without_columns([*operands, *formulas]) if not x.is_constant]
+        self._parts = [x for x in without_columns([*operands, *formulas]) if not x.is_constant]
         carried = restarts.carried(lower) if self._restarts else []
         parts = list(map(restarts.shifted, self._parts)) if self._restarts else self._parts
         recorded = list(dict.fromkeys([*parts, *map(symbol, carried)]))

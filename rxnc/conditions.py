@@ -14,7 +14,7 @@ from rxnc.compiler.ir.expr import Expr, constant, find, symbol
 from rxnc.compiler.ir.lowering import Lowering
 from rxnc.compiler.ir.problem import Problem
 from rxnc.datasets import Data, gather
-from rxnc.estimators.binding import _substituted, _with_settings
+from rxnc.estimators.binding import substituted, with_settings
 from rxnc.planning import Plan
 from rxnc.runtime.control import Control
 from rxnc.runtime.space import Space
@@ -31,9 +31,7 @@ def data_and_space(
     space, named = space_of(plan), copy.copy(plan)
     named.options = replace(plan.options, engine=engine or plan.options.engine)
     data = gather(named, control, space.names)
-    free, priors = data.with_copies(space.names), dict(zip(space.names, space.priors, strict=True))
-    nominal = np.array([data.values(plan, name)[0] for name in free])
-    return data, Space(tuple(free), tuple(priors[name] for name in free.values()), nominal)
+    return data, data.space_with_copies(plan, space)
 
 
 def obstacle(problem: Problem) -> str | None:
@@ -49,12 +47,12 @@ def inputs_of(lower: Lowering, problem: Problem, condition: int, names: Sequence
     declared = list(map(constant, lower.defaults))
     for name in names:
         declared[lower.slots[name]] = symbol(name)
-    shared = _with_settings(lower, declared, problem.given)
-    inputs = _with_settings(lower, shared, problem.conditions[condition].periods[0].settings)
+    shared = with_settings(lower, declared, problem.given)
+    inputs = with_settings(lower, shared, problem.conditions[condition].periods[0].settings)
     if find("random", *inputs):
         raise error("a value in `given` must be fixed, but depends on a `random` one")
     return inputs
 
 
 def resolved(lowered: Expr, inputs: Inputs) -> Expr:
-    return _substituted(lowered, inputs.__getitem__)
+    return substituted(lowered, inputs.__getitem__)

@@ -58,14 +58,8 @@ def calibration(
     """See `likelihood_of` for `only_steers`. `solved` has another model for the likelihood."""
     space = space_of(plan)
     data = gather(plan, control, space.names)
-    free = data.with_copies(space.names)
-    priors = dict(zip(space.names, space.priors, strict=True))
-    space = Space(
-        tuple(free),
-        tuple(priors[original] for original in free.values()),
-        np.array([data.values(plan, name)[0] for name in free]),
-    )
-    counted = {name: x for name, x in data.objective_priors.items() if name in free}
+    space = data.space_with_copies(plan, space)
+    counted = {name: x for name, x in data.objective_priors.items() if name in space.names}
     likelihood = data.likelihood(solved or plan, space.names, only_steers, difference_floors(space))
     for part in getattr(likelihood, "parts", [likelihood]):
         if hasattr(part, "require_small"):
@@ -98,6 +92,12 @@ class Data:
     def method(self) -> str:
         """`likelihood` for the ODE's, `projection`, `filter`, or several joined by ` + `."""
         return " + ".join(dict.fromkeys(self.methods.values()))
+
+    def space_with_copies(self, plan: Plan[Any], space: Space) -> Space:
+        free = self.with_copies(space.names)
+        priors = dict(zip(space.names, space.priors, strict=True))
+        nominal = np.array([self.values(plan, name)[0] for name in free])
+        return Space(tuple(free), tuple(priors[name] for name in free.values()), nominal)
 
     def with_copies(self, names: Sequence[str]) -> dict[str, str]:
         """The names, or else their copies, each with the name that it came from."""

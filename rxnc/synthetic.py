@@ -50,7 +50,7 @@ def simulate_sheet(variants: Variants, name: str, dataset: Dataset, control: Con
         if not observations:
             raise error("nothing is observed", hint="add `observe` lines, or `with snr = 100`")
         operands = [x for o in observations.values() for x in o.distribution.operands]
-        parts = tuple(Recorded(x.digest, x) for x in _without_columns(operands))
+        parts = tuple(Recorded(x.digest, x) for x in without_columns(operands))
         # The data come from the dynamics that they will be compared with.
         model = variants.model
         is_chosen = dataset.per or "engine" in options or model.engine or has_noise(model)
@@ -123,7 +123,7 @@ def _with_known_sd(name: str) -> Observation:
     return Observation(Distribution("normal", (symbol(name), make("column", value=f"{name}_sd"))))
 
 
-def _without_columns(roots: Sequence[Expr]) -> list[Expr]:
+def without_columns(roots: Sequence[Expr]) -> list[Expr]:
     """The largest parts of the expressions that a simulation can record."""
     nodes = postorder(roots, lambda node: "column" in node.varies)
     return [node for node in nodes if "column" not in node.varies]

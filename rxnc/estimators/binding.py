@@ -89,9 +89,9 @@ class Binding:
         declared = list(map(constant, lower.defaults))
         for name in names:
             declared[slot_of(lower, Setting(name, ZERO))] = symbol(name)
-        shared = _with_settings(lower, declared, problem.given)
+        shared = with_settings(lower, declared, problem.given)
         self.inputs = {
-            i: _with_settings(lower, shared, problem.conditions[i].periods[0].settings)
+            i: with_settings(lower, shared, problem.conditions[i].periods[0].settings)
             for i in dict.fromkeys(series.condition for series in problem.series)
         }
         """For each condition that has measurements. NaN leaves an input to its declared formula."""
@@ -143,7 +143,7 @@ class Binding:
 
     def bound(self, condition: int, lowered: Expr) -> Expr:
         """With the free names in place of the inputs."""
-        return _substituted(lowered, self.inputs[condition].__getitem__)
+        return substituted(lowered, self.inputs[condition].__getitem__)
 
     def under(self, condition: int) -> list[Reading]:
         return [x for x in self.readings if x.series.condition == condition]
@@ -167,7 +167,7 @@ class Binding:
         )
 
 
-def _substituted(lowered: Expr, value_of: Any) -> Expr:
+def substituted(lowered: Expr, value_of: Any) -> Expr:
     def combine(node: Expr, args: list[Expr]) -> Expr:
         if node.op == "input":
             return value_of(node.value)  # type: ignore[no-any-return]
@@ -178,7 +178,7 @@ def _substituted(lowered: Expr, value_of: Any) -> Expr:
     return fold(lowered, combine)
 
 
-def _with_settings(lower: Lowering, base: list[Expr], settings: Sequence[Setting]) -> list[Expr]:
+def with_settings(lower: Lowering, base: list[Expr], settings: Sequence[Setting]) -> list[Expr]:
     """A formula reads the other settings' new values, and its own name's old one."""
     chosen = {slot_of(lower, setting): setting for setting in settings}
 
@@ -189,7 +189,7 @@ def _with_settings(lower: Lowering, base: list[Expr], settings: Sequence[Setting
         if slot in waiting:
             raise error("these values are given in terms of each other", span)
         assert isinstance(formula, Expr)
-        return _substituted(lower(formula, at_start=True), lambda i: value(i, (*waiting, slot)))
+        return substituted(lower(formula, at_start=True), lambda i: value(i, (*waiting, slot)))
 
     return [value(slot) for slot in range(len(base))]
 
