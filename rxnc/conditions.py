@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from rxnc.compiler.diagnostics import error
-from rxnc.compiler.ir.expr import Expr, constant, find, symbol
+from rxnc.compiler.ir.expr import Expr, find
 from rxnc.compiler.ir.lowering import Lowering
 from rxnc.compiler.ir.problem import Problem
 from rxnc.datasets import Data, gather
-from rxnc.estimators.binding import substituted, with_settings
+from rxnc.estimators.binding import shared_inputs, substituted, with_settings
 from rxnc.planning import Plan
 from rxnc.runtime.control import Control
 from rxnc.runtime.space import Space
@@ -44,10 +44,7 @@ def obstacle(problem: Problem) -> str | None:
 
 
 def inputs_of(lower: Lowering, problem: Problem, condition: int, names: Sequence[str]) -> Inputs:
-    declared = list(map(constant, lower.defaults))
-    for name in names:
-        declared[lower.slots[name]] = symbol(name)
-    shared = with_settings(lower, declared, problem.given)
+    shared = shared_inputs(lower, problem, names)
     inputs = with_settings(lower, shared, problem.conditions[condition].periods[0].settings)
     if find("random", *inputs):
         raise error("a value in `given` must be fixed, but depends on a `random` one")

@@ -86,10 +86,7 @@ class Binding:
         self.names, self.method, self.system = tuple(names), method, assemble(lower)
         self._refuse(lower, problem)
         self._condition_names = [condition.name for condition in problem.conditions]
-        declared = list(map(constant, lower.defaults))
-        for name in names:
-            declared[slot_of(lower, Setting(name, ZERO))] = symbol(name)
-        shared = with_settings(lower, declared, problem.given)
+        shared = shared_inputs(lower, problem, names)
         self.inputs = {
             i: with_settings(lower, shared, problem.conditions[i].periods[0].settings)
             for i in dict.fromkeys(series.condition for series in problem.series)
@@ -176,6 +173,14 @@ def substituted(lowered: Expr, value_of: Any) -> Expr:
         return node.with_args(args)
 
     return fold(lowered, combine)
+
+
+def shared_inputs(lower: Lowering, problem: Problem, names: Sequence[str]) -> list[Expr]:
+    """For each slot, before any condition's own settings."""
+    declared = list(map(constant, lower.defaults))
+    for name in names:
+        declared[slot_of(lower, Setting(name, ZERO))] = symbol(name)
+    return with_settings(lower, declared, problem.given)
 
 
 def with_settings(lower: Lowering, base: list[Expr], settings: Sequence[Setting]) -> list[Expr]:
