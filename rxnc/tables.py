@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from rxnc.runtime.kernel import Reals
 _SHOWN_COLUMNS, _SHOWN_CHARACTERS = 12, 40
 _MAX_HEADER, _TOP_ROWS = 2**20, 100
 """A file's header is the first of its top rows that has a cell `time`."""
+_DECIMAL_COMMA = r"\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*"
+_GROUPED = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 
 
 def _quoted(text: object) -> str:
@@ -30,6 +32,11 @@ def _quoted(text: object) -> str:
 def _name(heading: object) -> str:
     name = str(heading).strip()
     return "time" if name.lower() == "time" else name
+
+
+def _has_decimal_commas(columns: Iterable[Any]) -> bool:
+    texts = (column.astype("string") for column in columns if column.dtype.kind not in "biuf")
+    return any(text.str.fullmatch(_DECIMAL_COMMA, na=False).any() for text in texts)
 
 
 class Table:
@@ -87,18 +94,26 @@ class Table:
         pandas = require("pandas", "tables")
         written = pandas.Series(cells, dtype="string").str.strip()
         texts = written.mask(written.str.lower().isin(["", "na", "n/a", "nan", "null"]))
-        has_comma = texts.str.contains(",", regex=False).fillna(False)
-        if self._separator in (";", "\t") and has_comma.any():
-            may_group = texts[has_comma].str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all()
-            if texts.str.contains(".", regex=False).any() or (may_group and self._separator != ";"):
-                row = int(has_comma.argmax())
-                raise self.fault(
-                    row,
-                    f"the comma in {_quoted(written[row])}, in column `{name}`, may mark decimals "
-                    "or thousands",
-                    "write numbers with a decimal point and no separator of thousands",
-                )
-            texts = texts.str.replace(",", ".")
+
+        def ambiguous(mark: str, has_mark: Any) -> SourceError:
+            row = int(has_mark.argmax())
+            return self.fault(
+                row,
+                f"the {mark} in {_quoted(written[row])}, in column `{name}`, may mark decimals "
+                "or thousands",
+                "write numbers with a decimal point and no separator of thousands",
+            )
+
+        if self._separator in (";", "\t"):
+            has_comma, has_point = (texts.str.contains(x, regex=False, na=False) for x in ",.")
+            may_group = texts.str.fullmatch(_GROUPED, na=False)
+            columns = map(self._column, range(len(self.names)))
+            if has_comma.any():
+                if has_point.any() or (self._separator != ";" and may_group[has_comma].all()):
+                    raise ambiguous("comma", has_comma)
+                texts = texts.str.replace(",", ".")
+            elif has_point.any() and may_group[has_point].all() and _has_decimal_commas(columns):
+                raise ambiguous("point", has_point)
         is_word = pandas.to_numeric(texts, errors="coerce").isna() & texts.notna()
         if is_word.any():
             row = int(is_word.argmax())
@@ -169,6 +184,26 @@ def _split(line: str) -> tuple[list[object], str]:
     return [*next(csv.reader([line], delimiter=separator, skipinitialspace=True))], separator
 
 
+def _read_rows(pandas: Any, file: TextIO, separator: str, width: int) -> Any:
+    start = file.tell()
+
+    def read(dtype: str | None) -> Any:
+        file.seek(start)
+        return pandas.read_csv(
+            file,
+            sep=separator,
+            names=range(width),
+            index_col=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            dtype=dtype,
+        )
+
+    frame = read(None)
+    # Beside decimal commas a point may mark thousands, which shows only in the cell as written.
+    return read("string") if _has_decimal_commas(frame[i] for i in frame) else frame
+
+
 def _read_text(pandas: Any, path: Path) -> tuple[list[object], Any, str]:
     with path.open(encoding="utf-8-sig") as file:
         lines = enumerate(iter(lambda: file.readline(_MAX_HEADER), ""), start=1)
@@ -176,14 +211,7 @@ def _read_text(pandas: Any, path: Path) -> tuple[list[object], Any, str]:
         for number, line in islice((x for x in lines if x[1].strip(",; \t\n")), _TOP_ROWS):
             headings, separator = _split(line)
             if _names_time(headings):
-                frame = pandas.read_csv(
-                    file,
-                    sep=separator,
-                    names=range(len(headings)),
-                    index_col=False,
-                    skipinitialspace=True,
-                    skip_blank_lines=False,
-                )
+                frame = _read_rows(pandas, file, separator, len(headings))
                 frame.index += number + 1
                 return headings, frame, separator
             first = first or headings

@@ -10,6 +10,7 @@ import math
 from functools import reduce
 
 from rxnc.compiler.codegen.lanes import MASK, Value, fma, maximum, minimum, select, sqrt
+from rxnc.compiler.codegen.memory import Array
 from rxnc.compiler.ir.expr import find
 from rxnc.compiler.kernels.ode.engine import OdeEngine
 from rxnc.compiler.kernels.ode.integrator import Attempt
@@ -68,26 +69,33 @@ class SteadyEngine(OdeEngine):
         turnovers = maximum(sqrt(attempt.squared_stiffness) / attempt.width * time, 0.0)
         rounding = minimum(turnovers * 1e-15, 1e-5)
 
-        def change(i: Value) -> Value:
-            y = step.trial[i]
-            return maximum(fma(abs(y), -rounding, abs(y - self._anchor[i])), 0.0) * step.weight(
-                i, y
-            )
+        def greatest_change(state: Array) -> tuple[Value, Value]:
+            def change(i: Value) -> Value:
+                y = state[i]
+                distance = maximum(fma(abs(y), -rounding, abs(y - self._anchor[i])), 0.0)
+                return distance * step.weight(i, y)
 
-        culprit, most = last_greatest(self.code, step.size, change)
+            return last_greatest(self.code, step.size, change)
+
+        # A step that read a poor forecast of itself is taken back, so only its start is sure.
+        delays = find("delay", *self.system.expressions())
+        sure = step.y if delays else step.trial
+        culprit, most = greatest_change(sure)
         has_moved = lanes & (most > _STILL)
         for i in each(self.code, step.size):
-            self._anchor.set(i, step.trial[i], has_moved)
+            self._anchor.set(i, sure[i], has_moved)
         self._anchor_time.set(time, has_moved)
 
         # What is still on its way through a lag has yet to act. But lags also keep steps short.
         since, now = self._anchor_time.value, run.now()
-        lags = [now(node.args[1]) for node in find("delay", *self.system.expressions())]
+        lags = [now(node.args[1]) for node in delays]
         settled = reduce(maximum, (since + lag for lag in lags), since)
         longest_wait = _SHORTEST_WAIT if lags else _LONGEST_WAIT
         has_waited = (since > 0.0) & (time > since * longest_wait)
         has_waited |= (turnovers > _ENOUGH_TURNOVERS) | (time > FOREVER)
         is_steady = lanes & has_waited & (time > settled * _SHORTEST_WAIT)
+        if delays:
+            is_steady &= greatest_change(step.trial)[1] <= _STILL
         self._is_steady.set(is_steady, lanes)
         is_hopeless = (time > FOREVER) | (run.steps.value > _MOST_STEPS)
         run.fail(has_moved & is_hopeless, _NO_STEADY_STATE, self.field.names, culprit)
