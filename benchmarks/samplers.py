@@ -50,8 +50,8 @@ def problem_row(data, name, arguments):
     model = rxnc.load(path)
     model.infer(draws=8, warmup=8, start="declared", seed=1)
     result = model.infer(time_limit=arguments.seconds, seed=1)
-    least = min(row["ess"] for row in result.statistics.values())
-    rhat = max(row["rhat"] for row in result.statistics.values())
+    least = min(row["ess"] for row in result.summary.values())
+    rhat = max(row["rhat"] for row in result.summary.values())
     row = [name, f"{least / result.seconds:.2f}", f"{rhat:.3f}", result.converged]
     if not arguments.peer:
         return [*row, "", ""]

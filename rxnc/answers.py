@@ -11,7 +11,7 @@ import numpy as np
 
 from rxnc.compiler.extras import require
 from rxnc.layout import table
-from rxnc.runtime.results import HIDDEN, Result, Rows, plain
+from rxnc.results import HIDDEN, Result, Rows, plain
 
 Findings = dict[str, Any]
 _SHOWN_ROWS = 20
@@ -74,7 +74,7 @@ class Answer(Result):
         given = {_apart(name, columns): values for name, values in self.given.items()}
         return require("pandas", extra="tables").DataFrame(given | columns)
 
-    def summary(self) -> list[str]:
+    def describe(self) -> list[str]:
         conditions = [self.terms["conditions"]] if self.terms["conditions"] else []
         if self.rows.axes:
             return [*self._table(), *conditions, *self.rows.describe_failures(self.failures)]

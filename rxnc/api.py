@@ -17,8 +17,8 @@ from rxnc.compiler.syntax import reader
 from rxnc.execution import Located, draw_seed, execute
 from rxnc.given import Groups, from_python
 from rxnc.planning import DATA_VERBS, Plan
+from rxnc.results import Result
 from rxnc.runtime.kernel import KernelProvider
-from rxnc.runtime.results import Result
 from rxnc.variants import Variants
 
 _REMEMBERED = 256

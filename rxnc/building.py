@@ -26,9 +26,9 @@ from rxnc.compiler.syntax.reader import parse_program
 from rxnc.compiler.syntax.spelling import format_name
 from rxnc.execution import Located, execute
 from rxnc.planning import Plan
+from rxnc.results import plain
 from rxnc.runtime.abi import VERSION, InputError, KernelImage, RxnError
 from rxnc.runtime.control import Control
-from rxnc.runtime.results import plain
 from rxnc.runtime.storage import atomically
 
 # Some kernels are asked for only once an experiment is under way, so each is tried this long.

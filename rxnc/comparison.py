@@ -16,9 +16,9 @@ from rxnc.compiler.ir.experiment import Experiment, Option
 from rxnc.conditions import data_and_space
 from rxnc.execution import Located, draw_seed
 from rxnc.layout import table
+from rxnc.results import plain
 from rxnc.runtime.abi import InputError
 from rxnc.runtime.control import Control
-from rxnc.runtime.results import plain
 from rxnc.searching import space_of
 
 _OF_CHAINS = ("method", "chains", "draws", "warmup", "thin", "start", "particles")

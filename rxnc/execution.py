@@ -12,11 +12,11 @@ from rxnc.attendant import Attendant
 from rxnc.compiler.diagnostics import Diagnostic, SourceError, Span, error
 from rxnc.options import SEED, whole
 from rxnc.planning import Plan
+from rxnc.results import Result
 from rxnc.runtime.abi import ExperimentError, InputError, RxnError
 from rxnc.runtime.checkpoints import Checkpoints
 from rxnc.runtime.control import Control
 from rxnc.runtime.executor import Threads
-from rxnc.runtime.results import Result
 
 _THREADS = whole(1, 4096)
 _NO_LINEAR_ALGEBRA = ("simulate", "estimate", "check", "monitor", "evaluate")

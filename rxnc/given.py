@@ -12,8 +12,8 @@ from rxnc.compiler.diagnostics import Span, did_you_mean, error
 from rxnc.compiler.ir.evaluate import evaluate
 from rxnc.compiler.ir.experiment import Setting
 from rxnc.compiler.ir.expr import Expr, constant, find
+from rxnc.results import Rows
 from rxnc.runtime.kernel import Reals
-from rxnc.runtime.results import Rows
 from rxnc.variants import Variant, Variants, rate_name
 
 MAX_ROWS = 10**7

@@ -13,11 +13,11 @@ from rxnc.compiler.extras import require
 from rxnc.layout import table
 from rxnc.options import whole
 from rxnc.predictive import Band, Predictor
+from rxnc.results import HIDDEN, Result, plain
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.mcmc.diagnostics import Diagnosis
 from rxnc.runtime.mcmc.judging import uninformed
 from rxnc.runtime.mcmc.sampling import Sample
-from rxnc.runtime.results import HIDDEN, Result, plain
 from rxnc.runtime.space import Space
 
 _SHOWN = 24
@@ -29,8 +29,8 @@ class Inference(Result):
     converged: bool
     complaints: list[str]
     """Each diagnostic that did not pass."""
-    statistics: dict[str, dict[str, float]] = field(metadata=HIDDEN)
-    """By name. In JSON it is `summary`."""
+    summary: dict[str, dict[str, float]]
+    """By name."""
     mpsrf: float
     data_space: dict[str, Any] | None
     """The same diagnostics of each observable's sum of squared, scaled residuals."""
@@ -53,11 +53,11 @@ class Inference(Result):
         return self.figures[name]
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | dict(plain({"summary": self.statistics, **self.figures}))
+        return super().to_dict() | dict(plain(self.figures))
 
     def to_pandas(self) -> Any:
         """A row for each parameter. `to_xarray()` has the draws."""
-        frame = require("pandas", extra="tables").DataFrame(self.statistics).T
+        frame = require("pandas", extra="tables").DataFrame(self.summary).T
         return frame.rename_axis("parameter").reset_index()
 
     def to_xarray(self) -> Any:
@@ -89,7 +89,7 @@ class Inference(Result):
             return arviz.InferenceData(**groups)
         return require("xarray", extra="tables").DataTree.from_dict(groups)
 
-    def summary(self) -> list[str]:
+    def describe(self) -> list[str]:
         verdict = (
             "converged" if self.converged else "NOT CONVERGED, so do not rely on these figures"
         )
@@ -100,12 +100,12 @@ class Inference(Result):
         formats = (".5g", ".3g", ".5g", ".5g", ".3f", ".0f", ".0f")
         rows = [
             [name, *(format(row[key], spec) for key, spec in zip(_COLUMNS, formats, strict=True))]
-            for name, row in list(self.statistics.items())[:_SHOWN]
+            for name, row in list(self.summary.items())[:_SHOWN]
         ]
         lines += table([["", *_COLUMNS], *rows])
-        if len(self.statistics) > _SHOWN:
-            lines.append(f"and {len(self.statistics) - _SHOWN} more, in --json or to_pandas()")
-        every = self.statistics.values()
+        if len(self.summary) > _SHOWN:
+            lines.append(f"and {len(self.summary) - _SHOWN} more, in --json or to_pandas()")
+        every = self.summary.values()
         overall = [
             f"largest R-hat {np.max([row['rhat'] for row in every]):.3f}",
             f"least ESS {np.min([[row['ess'], row['ess_tail']] for row in every]):.0f}",
@@ -145,7 +145,7 @@ def inference_of(sample: Sample, space: Space, predictor: Predictor) -> Inferenc
         method=sample.method,
         converged=not sample.complaints,
         complaints=sample.complaints,
-        statistics=_by_name(
+        summary=_by_name(
             space.names, sample.parameters, **moments, q05=q05, median=median, q95=q95
         ),
         mpsrf=sample.parameters.mpsrf,

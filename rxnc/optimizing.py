@@ -17,9 +17,9 @@ from rxnc.compiler.syntax.printer import format_expr
 from rxnc.layout import table
 from rxnc.options import FRACTION, one_of, option, whole
 from rxnc.planning import Plan
+from rxnc.results import HIDDEN, Result
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
-from rxnc.runtime.results import HIDDEN, Result
 from rxnc.runtime.search import optimum
 from rxnc.runtime.search.goals import Goal, Measure
 from rxnc.runtime.search.optimum import Requirement
@@ -79,7 +79,7 @@ class Optimum(Result):
         }
         return require("pandas", extra="tables").DataFrame(names | columns)
 
-    def summary(self) -> list[str]:
+    def describe(self) -> list[str]:
         point = self.parameters or self.closest or {}
         lines = [] if self.parameters else ["no feasible point was found; the closest was"]
         lines += table([[name, "=", f"{value:.6g}"] for name, value in point.items()])

@@ -25,9 +25,9 @@ from rxnc.equations import equations
 from rxnc.execution import draw_seed
 from rxnc.given import Groups
 from rxnc.planning import Plan
+from rxnc.results import HIDDEN, Result, plain
 from rxnc.runtime.abi import InputError
 from rxnc.runtime.checkpoints import Checkpoints
-from rxnc.runtime.results import HIDDEN, Result, plain
 from rxnc.runtime.storage import atomically, claim, load_tree, save_tree
 
 FORMAT = 1

@@ -16,9 +16,9 @@ from rxnc.compiler.ir.expr import Expr, postorder, symbol
 from rxnc.compiler.ir.paths import has_window
 from rxnc.given import Groups, Inputs, merged
 from rxnc.options import OptionsT, kinds, read_options
+from rxnc.results import Result
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals, Task
-from rxnc.runtime.results import Result
 from rxnc.runtime.runs import Runs
 from rxnc.variants import Query, Variants
 

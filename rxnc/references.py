@@ -12,8 +12,8 @@ from rxnc.compiler.ir.experiment import Experiment, Reference, Searched, Setting
 from rxnc.compiler.ir.expr import ONE, ZERO, Expr, constant, find, make, symbol
 from rxnc.compiler.ir.model import Model
 from rxnc.given import Groups
+from rxnc.results import Result
 from rxnc.runtime.kernel import Reals
-from rxnc.runtime.results import Result
 
 _WITHOUT_DRAWS = ("monitor", "evaluate", "fit", "profile", "infer")
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from rxnc.compiler.extras import require
 from rxnc.layout import table
+from rxnc.results import HIDDEN, Result
 from rxnc.runtime.kernel import Reals
-from rxnc.runtime.results import HIDDEN, Result
 
 Box = dict[str, list[float]]
 KINDS = "feasible", "infeasible", "undecided", "failed"
@@ -74,7 +74,7 @@ class Regions(Result):
         frame.insert(0, "kind", np.repeat(KINDS, [len(self.boxes[kind]) for kind in KINDS]))
         return frame
 
-    def summary(self) -> list[str]:
+    def describe(self) -> list[str]:
         shares = (
             f"{self.shares[kind]:.1%} {kind}" for kind in KINDS if kind != "failed" or self.failure
         )

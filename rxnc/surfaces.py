@@ -16,9 +16,9 @@ from rxnc.compiler.ir.influence import causes
 from rxnc.options import Kind, whole
 from rxnc.planning import Plan
 from rxnc.questions import option_error
+from rxnc.results import Rows
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
-from rxnc.runtime.results import Rows
 from rxnc.runtime.runs import Runs
 from rxnc.runtime.space import Space
 from rxnc.runtime.synthesis.surface import Flags, Surface

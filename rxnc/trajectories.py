@@ -11,9 +11,9 @@ import numpy as np
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.extras import require
 from rxnc.layout import table
+from rxnc.results import HIDDEN, Result, Rows, plain
 from rxnc.runtime.ensemble import QUANTILES
 from rxnc.runtime.kernel import Reals
-from rxnc.runtime.results import HIDDEN, Result, Rows, plain
 from rxnc.runtime.simulation import KEPT_PATHS, Paths
 
 _SHOWN_TIMES, _SHOWN_NAMES, _SHOWN_ROWS = 6, 12, 10
@@ -112,7 +112,7 @@ class Simulation(Result):
         order = next(iter(dataset.data_vars.values())).dims if dataset.data_vars else None
         return dataset.to_dataframe(order).reset_index()
 
-    def summary(self) -> list[str]:
+    def describe(self) -> list[str]:
         counts = [f"{self.runs:,} run{'s' * (self.runs != 1)}"]
         counts += [f"the witnesses among {self.tried:,}"] if self.tried is not None else []
         counts += [f"{self.events:,} events"] if self.events else []

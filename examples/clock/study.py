@@ -52,7 +52,7 @@ for name, start in starts[:9:4] if arguments.quick else starts:
     means = result.to_pandas()["mean"].to_numpy()
     ed0, edm = (np.linalg.norm((point - true)[used]) for point in (start, means))
     species = factors(result.data_space["summary"], result.data_space["mpsrf"])
-    parameters = factors(result.statistics, result.mpsrf)
+    parameters = factors(result.summary, result.mpsrf)
     print(f"| {name} | {ed0:.2f} | {species} | {parameters} | {edm:.2f} | {outside(result):.0%} |")
 
 if not (arguments.quick or arguments.table_only):

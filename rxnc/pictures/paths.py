@@ -80,4 +80,4 @@ def monitor(result: Any, figure: Any) -> None:
         axes.plot(time, values, lw=1)
         axes.set(xlabel="time", ylabel=label(name))
         _windows(axes, result)
-    grid[0].set_title(result.summary()[0], fontsize=9)
+    grid[0].set_title(result.describe()[0], fontsize=9)

@@ -35,7 +35,7 @@ def _traces(result: Any, figure: Any, names: list[str]) -> None:
             alpha=0.7,
         )
         axes.set(ylabel=label(name), yscale=scales[name])
-        axes.set_title(f"R-hat {result.statistics[name]['rhat']:.3f}", fontsize=8, loc="right")
+        axes.set_title(f"R-hat {result.summary[name]['rhat']:.3f}", fontsize=8, loc="right")
         axes.tick_params(labelsize=7, which="both")
     grid[-1].set_xlabel("draw")
 
@@ -71,7 +71,7 @@ def _forest(result: Any, figure: Any) -> None:
         columns, figure.subplots(1, len(columns), squeeze=False)[0], strict=True
     ):
         for place, i in zip(named_rows(axes, [names[i] for i in members]), members, strict=True):
-            marks = np.array([result.statistics[names[i]][key] for key in ("q05", "median", "q95")])
+            marks = np.array([result.summary[names[i]][key] for key in ("q05", "median", "q95")])
             if space.priors[i].is_proper:
                 lo, middle, hi = space.priors[i].cdf(marks)
                 colour = "0.6" if names[i] in result.uninformed else "C0"
@@ -95,9 +95,7 @@ def _predictions(bands: Any, figure: Any) -> None:
 
 def infer(result: Any, figure: Any) -> None:
     names = list(result.draws)
-    worst = sorted(
-        names, key=lambda name: -np.nan_to_num(result.statistics[name]["rhat"], nan=np.inf)
-    )
+    worst = sorted(names, key=lambda name: -np.nan_to_num(result.summary[name]["rhat"], nan=np.inf))
     is_many = len(names) > _PAIRED
     heights = [max(3.2, 1.5 * min(len(names), _PAIRED))]
     heights += [0.125 * min(len(names), _FOREST_ROWS) + 1] * is_many

@@ -14,11 +14,11 @@ from rxnc.estimators.choice import FILTER, engine_for
 from rxnc.layout import table
 from rxnc.options import Kind, option
 from rxnc.planning import Plan
+from rxnc.results import HIDDEN, Result, Rows, plain
 from rxnc.runtime.abi import ExperimentError
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.likelihood import Detail, Likelihood
-from rxnc.runtime.results import HIDDEN, Result, Rows, plain
 from rxnc.variants import Query
 
 _SHOWN_ROWS = 10
@@ -55,7 +55,7 @@ class Evaluated(Result):
         columns = {f"{name}_given": values[:, np.newaxis] for name, values in given.items()} | found
         return pandas.DataFrame({k: np.broadcast_to(x, shape).ravel() for k, x in columns.items()})
 
-    def summary(self) -> list[str]:
+    def describe(self) -> list[str]:
         if self.rows.axes:
             body = [
                 [self.rows.describe(row), f"{self.nllh[row]:.10g}", f"{self.chi2[row]:.10g}"]

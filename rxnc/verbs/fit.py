@@ -20,6 +20,7 @@ from rxnc.options import FRACTION, POSITIVE, Kind, one_of, option, whole
 from rxnc.penalties import PENALTIES, penalties_of
 from rxnc.planning import Plan
 from rxnc.questions import option_error
+from rxnc.results import HIDDEN, Result
 from rxnc.runtime.compiled_likelihood import CompiledLikelihood
 from rxnc.runtime.control import Control
 from rxnc.runtime.fitting.descent import DESCENTS
@@ -31,7 +32,6 @@ from rxnc.runtime.fitting.prior_terms import PriorTerm
 from rxnc.runtime.fitting.searches import SEARCHES
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.likelihood import Detail, Likelihood, Predictions
-from rxnc.runtime.results import HIDDEN, Result
 from rxnc.searching import space_of
 from rxnc.variants import Query
 
@@ -160,7 +160,7 @@ class Fitted(Result):
         )
         return frame.rename_axis("parameter")
 
-    def summary(self) -> list[str]:
+    def describe(self) -> list[str]:
         is_plain = math.isclose(self.objective, self.nllh, rel_tol=1e-6, abs_tol=1e-4)
         objective = "" if is_plain else f"objective {self.objective:.8g}, "
         failed = f", {self.failed:,} failed" if self.failed else ""

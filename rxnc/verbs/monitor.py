@@ -32,10 +32,10 @@ from rxnc.compiler.ir.operators import PATH, TEMPORAL
 from rxnc.compiler.provider import provide
 from rxnc.options import number, one_of, option
 from rxnc.planning import Plan
+from rxnc.results import HIDDEN, Result
 from rxnc.runtime.abi import ExperimentError
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals, Task
-from rxnc.runtime.results import HIDDEN, Result
 from rxnc.runtime.runs import Runs
 from rxnc.tables import read_table
 from rxnc.traces import Trace, read_trace
@@ -83,7 +83,7 @@ class Verdict(Result):
         }
         return require("pandas", extra="tables").DataFrame([row])
 
-    def summary(self) -> list[str]:
+    def describe(self) -> list[str]:
         word = {True: "true", False: "false", None: "undecided"}[self.verdict]
         lo, hi = self.robustness_bounds
         if self.robustness is not None:

@@ -13,12 +13,12 @@ from rxnc.compiler.extras import require
 from rxnc.compiler.ir.experiment import Searched
 from rxnc.layout import table
 from rxnc.planning import Plan
+from rxnc.results import Result
 from rxnc.runtime.control import Control
 from rxnc.runtime.fitting.estimation import estimate
 from rxnc.runtime.fitting.profiles import profile, threshold
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.likelihood import Detail
-from rxnc.runtime.results import Result
 from rxnc.variants import Query
 from rxnc.verbs import fit
 
@@ -46,7 +46,7 @@ class Profiled(Result):
         parts = [pandas.DataFrame({"parameter": name} | x) for name, x in self.profiles.items()]
         return pandas.concat(parts, ignore_index=True)
 
-    def summary(self) -> list[str]:
+    def describe(self) -> list[str]:
         rows = fit.interval_rows(self.parameters, self.intervals, self.confidence)
         return [*table(rows), f"nllh {self.nllh:.8g}", *self.identifiability]
 

@@ -17,9 +17,9 @@ from rxnc.layout import table
 from rxnc.optimizing import target_of
 from rxnc.options import FRACTION, number, one_of, option, whole
 from rxnc.planning import Plan
+from rxnc.results import HIDDEN, Result, plain
 from rxnc.runtime.control import Control
 from rxnc.runtime.differences import TOLERANCE
-from rxnc.runtime.results import HIDDEN, Result, plain
 from rxnc.runtime.search import derivatives, indices
 from rxnc.runtime.search.goals import Measure
 from rxnc.runtime.space import Space
@@ -76,7 +76,7 @@ class Sensitivity(Result):
             frame[[f"{stem}lower", f"{stem}upper"]] = frame.pop(key).tolist()
         return frame
 
-    def summary(self) -> list[str]:
+    def describe(self) -> list[str]:
         ranked = sorted(self.indices.items(), key=lambda item: item[1]["rank"])
         keys = [key for key in ranked[0][1] if key != "rank"]
         interval = f"{100 * self.confidence:.10g}% interval"

@@ -14,10 +14,10 @@ from rxnc.layout import table
 from rxnc.options import FRACTION, POSITIVE, one_of, option, whole
 from rxnc.planning import Plan
 from rxnc.questions import option_error
+from rxnc.results import HIDDEN, Result, Rows
 from rxnc.runtime.abi import ExperimentError
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
-from rxnc.runtime.results import HIDDEN, Result, Rows
 from rxnc.runtime.smc.means import Range
 from rxnc.runtime.space import Space
 from rxnc.runtime.synthesis import sweeps
@@ -72,7 +72,7 @@ class Sweep(Result):
         frame = self.to_xarray().to_dataframe().reset_index()
         return frame.assign(failure=frame.index.map(self.failures.get)) if self.failures else frame
 
-    def summary(self) -> list[str]:
+    def describe(self) -> list[str]:
         count, intervals = self.rows.count, self.interval.reshape(-1, 2)
         body = [["", "estimate", "interval"]]
         for row in (

@@ -20,4 +20,4 @@ def test_an_example_runs(path):
         if plan.experiment.verb not in SEARCHES and not references.has_any(plan.experiment):
             result = model.run(plan.statement, seed=1, threads=1, time_limit=0.1)
             assert result.to_dict()["kind"] == plan.experiment.verb
-            assert result.summary()
+            assert result.describe()

@@ -56,7 +56,7 @@ class Result:
         unfinished = getattr(self, "unfinished", 0)
         return any(unfinished) if isinstance(unfinished, list) else bool(unfinished)
 
-    def summary(self) -> list[str]:
+    def describe(self) -> list[str]:
         """The answer, as lines for a terminal."""
         raise NotImplementedError
 
@@ -73,7 +73,7 @@ class Result:
 
     def __repr__(self) -> str:
         footing = f"engine {self.engine}, seed {self.seed}, {self.seconds:.3g} s"
-        lines = [*self.summary(), *(f"note: {note}" for note in self.notes), footing]
+        lines = [*self.describe(), *(f"note: {note}" for note in self.notes), footing]
         return "\n  ".join([self.heading, *lines])
 
 
