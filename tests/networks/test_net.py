@@ -146,6 +146,7 @@ def test_fractional_counts_round_half_up_with_a_note(save):
         ("end groups\n", "", "the file ends before `end groups`"),
         ("begin species", "begin seed species", "generate_network"),
         (NET, "", "has no `begin species` block"),
+        ("begin species", "begin species\n\0", "NUL character"),
     ],
     ids=lambda x: x[:20],
 )

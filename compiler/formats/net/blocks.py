@@ -23,6 +23,8 @@ _SETTING = re.compile(r"(substanceUnits|setOption|setModelName|version)\s*\(")
 
 def read_blocks(source: Source) -> dict[str, list[Span]]:
     """The lines of each of `BLOCKS`, without comments and outer blanks."""
+    if (place := source.text.find("\0")) >= 0:
+        raise error("a NUL character cannot be part of a .net file", Span(source, place, place + 1))
     found: dict[str, list[Span]] = {}
     lines = (Span(source, *match.span(1)) for match in _CONTENT.finditer(source.text))
     for line in lines:
