@@ -9,8 +9,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from rxnc.compiler.diagnostics import error
+from rxnc.compiler.ir.calculus import directional
 from rxnc.compiler.ir.expr import (
     INFINITY,
+    ONE,
     TIME,
     ZERO,
     Expr,
@@ -184,9 +186,13 @@ def _keeps_sign(node: Expr) -> bool:
 
 def _resting_point(a: Expr, b: Expr, c: Expr) -> Expr:
     """The extent at which a law of a x^2 + b x + c stops."""
-    is_at_rest = make("eq", c, ZERO)
+    is_at_rest, root = make("eq", c, ZERO), falling_root(a, b, c)
     if jumps(c) or any(node.op in ("min", "max") for node in postorder([c])):
         # If a law is switched off other than by an event, where it had stopped is not on record.
         is_known = make("or", make("ne", b, ZERO), make("eq", TIME, ZERO))
+        b_rate, c_rate = (directional(x, {TIME: ONE}) for x in (b, c))
+        if a is ZERO and b_rate is not ZERO:
+            # One that only passes through 0, at an instant, has a limit there.
+            root = make("select", is_at_rest, -c_rate / b_rate, root)
         is_at_rest = make("and", is_at_rest, is_known)
-    return make("select", is_at_rest, ZERO, falling_root(a, b, c))
+    return make("select", is_at_rest, ZERO, root)

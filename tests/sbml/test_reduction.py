@@ -143,6 +143,13 @@ def test_a_fast_reaction_that_is_switched_off_stays_where_it_was(tmp_path):
         at(model, 3, "A", "B")
 
 
+def test_a_fast_reaction_that_turns_round_at_an_instant(tmp_path):
+    law = fast("F", "A -> B", "piecewise(A * (2 - time), time < 2, B * (2 - time))")
+    model = load(tmp_path, compartment(), species("A", 4), species("B", 1), law)
+    assert at(model, 1, "A", "B") == pytest.approx([0, 5])
+    assert at(model, 3, "A", "B") == pytest.approx([5, 0])
+
+
 def test_fast_reactions_whose_outcome_depends_on_their_rates_fail(tmp_path):
     parts = compartment(), species("A", 1), species("B"), species("C")
     model = load(tmp_path, *parts, fast("F", "A -> B", "A"), fast("G", "A -> C", "3 * A"))
