@@ -48,7 +48,7 @@ def dram_row(data):
 def problem_row(data, name, arguments):
     path = data / "petab-problems" / name / f"{name}.yaml"
     model = rxnc.load(path)
-    model.infer(draws=8, warmup=8, start="declared", seed=1)
+    model.infer(draws=8, warmup=8, start="declared", time_limit=5, seed=1)
     result = model.infer(time_limit=arguments.seconds, seed=1)
     least = min(row["ess"] for row in result.summary.values())
     rhat = max(row["rhat"] for row in result.summary.values())
