@@ -55,6 +55,15 @@ def test_exit_status(arguments, status, message):
     assert message in outcome.stderr
 
 
+@pytest.fixture
+def ctrl_c_is_heard():
+    """A shell's background job starts with SIGINT ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.mark.usefixtures("ctrl_c_is_heard")
 def test_ctrl_c_answers_with_the_interval_so_far():
     command("run", ENZYME, "-e", "estimate P(fast)")
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
