@@ -7,6 +7,7 @@ import os
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -90,6 +91,10 @@ class Table:
             )
         raise error(message + ", ..." * (len(self.names) > _SHOWN_COLUMNS), hint=hint)
 
+    @cached_property
+    def _is_beside_commas(self) -> bool:
+        return _has_decimal_commas(map(self._column, range(len(self.names))))
+
     def _parsed(self, name: str, cells: Any) -> Reals:
         pandas = require("pandas", "tables")
         written = pandas.Series(cells, dtype="string").str.strip()
@@ -107,12 +112,11 @@ class Table:
         if self._separator in (";", "\t"):
             has_comma, has_point = (texts.str.contains(x, regex=False, na=False) for x in ",.")
             may_group = texts.str.fullmatch(_GROUPED, na=False)
-            columns = map(self._column, range(len(self.names)))
             if has_comma.any():
                 if has_point.any() or (self._separator != ";" and may_group[has_comma].all()):
                     raise ambiguous("comma", has_comma)
                 texts = texts.str.replace(",", ".")
-            elif has_point.any() and may_group[has_point].all() and _has_decimal_commas(columns):
+            elif has_point.any() and may_group[has_point].all() and self._is_beside_commas:
                 raise ambiguous("point", has_point)
         is_word = pandas.to_numeric(texts, errors="coerce").isna() & texts.notna()
         if is_word.any():

@@ -47,7 +47,7 @@ def is_linear(residuals: Vector, unknowns: Vector) -> bool:
     return not any(mentions(x, unknowns) for x in slopes + steps)
 
 
-def _dot(a: Vector, b: Vector) -> Expr:
+def dot(a: Vector, b: Vector) -> Expr:
     return total(x * y for x, y in zip(a, b, strict=True) if ZERO not in (x, y))
 
 
@@ -57,16 +57,16 @@ def solve_linear(matrix: Sequence[Vector], right: Vector) -> list[Expr]:
         return [right[0] / matrix[0][0]]
     rows = []
     for row, value in zip(matrix, right, strict=True):
-        length = make("sqrt", _dot(row, row))
+        length = make("sqrt", dot(row, row))
         rows.append([x if x is ZERO else x / length for x in (*row, value)])
     original = [list(column) for column in zip(*rows, strict=True)]
     columns, shares, regular = list(original), {}, []
     for k in range(len(right)):
         pivot = columns[k]
-        square = _dot(pivot, pivot)
-        regular.append(make("gt", square, _SINGULAR**2 * _dot(original[k], original[k])))
+        square = dot(pivot, pivot)
+        regular.append(make("gt", square, _SINGULAR**2 * dot(original[k], original[k])))
         for j in range(k + 1, len(columns)):
-            share = shares[k, j] = _dot(pivot, columns[j]) / square
+            share = shares[k, j] = dot(pivot, columns[j]) / square
             columns[j] = [
                 x if p is ZERO else x - share * p for x, p in zip(columns[j], pivot, strict=True)
             ]

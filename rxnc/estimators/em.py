@@ -16,10 +16,11 @@ import numpy as np
 
 from rxnc.compiler.ir.evaluate import evaluate
 from rxnc.compiler.ir.expr import ZERO, constant, state
+from rxnc.compiler.ir.roots import dot
 from rxnc.estimators.binding import Binding
 from rxnc.estimators.courses import Courses
 from rxnc.estimators.differences import NormalLikelihood, Scores
-from rxnc.estimators.moments import Moments, dot, jacobian
+from rxnc.estimators.moments import Moments, jacobian
 from rxnc.estimators.two_stage import rough_path, sizes_of
 from rxnc.options import Options
 from rxnc.runtime.control import Control

@@ -7,10 +7,11 @@ import math
 import numpy as np
 
 from rxnc.compiler.ir.expr import ZERO, Expr, make, state, substitute
+from rxnc.compiler.ir.roots import dot
 from rxnc.estimators.binding import Binding
 from rxnc.estimators.courses import Courses, Sensor
 from rxnc.estimators.differences import NormalLikelihood, Scores
-from rxnc.estimators.moments import Matrix, Moments, dot, jacobian
+from rxnc.estimators.moments import Matrix, Moments, jacobian
 from rxnc.options import Options
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import KernelProvider, Reals

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from rxnc.compiler.ir.calculus import gradients
+from rxnc.compiler.ir import roots
 from rxnc.compiler.ir.expr import ONE, TIME, ZERO, Expr, make, state, substitute, total
+from rxnc.compiler.ir.roots import dot
 from rxnc.compiler.ir.system import Component, System
 from rxnc.compiler.kernels.approximate.equations import Equations
 from rxnc.compiler.kernels.request import Request
@@ -30,12 +31,7 @@ Matrix = list[list[Expr]]
 
 
 def jacobian(exprs: Sequence[Expr], size: int) -> Matrix:
-    rows = gradients(list(exprs), lambda node: node.op == "state")
-    return [[row.get(state(j), ZERO) for j in range(size)] for row in rows]
-
-
-def dot(left: Sequence[Expr], right: Sequence[Expr]) -> Expr:
-    return total(a * b for a, b in zip(left, right, strict=True) if ZERO not in (a, b))
+    return roots.jacobian(exprs, [state(j) for j in range(size)])
 
 
 def _macroscopic(system: System) -> System:

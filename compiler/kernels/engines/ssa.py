@@ -7,7 +7,7 @@ from rxnc.compiler.kernels.contracts import Choice
 from rxnc.compiler.kernels.engines.delayed_direct import DelayedDirectMethod
 from rxnc.compiler.kernels.engines.direct import DirectMethod, refuse_equations
 from rxnc.compiler.kernels.engines.row_direct import RowDirectMethod, suits_rows
-from rxnc.compiler.kernels.engines.tables.engine import choose_tables
+from rxnc.compiler.kernels.engines.tables.engine import RejectionMethod
 from rxnc.compiler.kernels.request import Request
 
 _MAX_UNROLLED = 40
@@ -22,7 +22,7 @@ def choose(request: Request, vector_lanes: int) -> Choice:
 
         return choose_timed(request, vector_lanes, is_tabled)
     if is_tabled:
-        return choose_tables(request)
+        return RejectionMethod.choose(request)
     has_delays = any(channel.delay for channel in system.channels)
     engine = DelayedDirectMethod if has_delays else DirectMethod
     if not request.is_lone:

@@ -33,18 +33,16 @@ from rxnc.compiler.kernels.run import Run
 from rxnc.compiler.kernels.state import State
 
 
-def choose_tables(request: Request) -> Choice:
-    tallies = Tallies(request)
-    network = Network(tallies.request.system)
-    return Choice(
-        lambda run: RejectionMethod(run, network, tallies), 1, network.system, tallies.request
-    )
-
-
 class RejectionMethod(Engine):
     """For propensities that change only when the state jumps."""
 
     block = 256
+
+    @classmethod
+    def choose(cls, request: Request) -> Choice:
+        tallies = Tallies(request)
+        network = Network(tallies.request.system)
+        return Choice(lambda run: cls(run, network, tallies), 1, network.system, tallies.request)
 
     def __init__(self, run: Run, network: Network, tallies: Tallies) -> None:
         super().__init__(run)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.kernels.contracts import Choice
-from rxnc.compiler.kernels.engines.timed.tabled import choose_tabled
+from rxnc.compiler.kernels.engines.timed.tabled import ThinnedRejectionMethod
 from rxnc.compiler.kernels.engines.timed.unrolled import DelayedThinnedMethod, ThinnedMethod
 from rxnc.compiler.kernels.request import Request
 
@@ -19,6 +19,6 @@ def choose_timed(request: Request, vector_lanes: int, is_tabled: bool) -> Choice
         if "noise" in channel.rate.varies:
             raise error(f"`ssa` cannot honour the noise in the rate of `{channel.name}`")
     if is_tabled and not any("delay" in channel.rate.varies for channel in channels):
-        return choose_tabled(request)
+        return ThinnedRejectionMethod.choose(request)
     engine = DelayedThinnedMethod if any(c.delay for c in channels) else ThinnedMethod
     return Choice(engine, 1 if request.is_lone else vector_lanes)

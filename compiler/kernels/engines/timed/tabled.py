@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rxnc.compiler.codegen.lanes import INT, MASK, Value, minimum, select
 from rxnc.compiler.ir.expr import Expr
-from rxnc.compiler.kernels.contracts import Choice, Segment
+from rxnc.compiler.kernels.contracts import Segment
 from rxnc.compiler.kernels.crossings.ranges import RoughRanges
 from rxnc.compiler.kernels.engines.direct import BAD_PROPENSITY
 from rxnc.compiler.kernels.engines.tables.engine import RejectionMethod
@@ -14,19 +14,7 @@ from rxnc.compiler.kernels.engines.tables.network import Network
 from rxnc.compiler.kernels.engines.tables.tallies import Tallies
 from rxnc.compiler.kernels.engines.timed.windows import Verdict, Windows, ceiling, judge
 from rxnc.compiler.kernels.point import Point
-from rxnc.compiler.kernels.request import Request
 from rxnc.compiler.kernels.run import Run
-
-
-def choose_tabled(request: Request) -> Choice:
-    tallies = Tallies(request)
-    network = Network(tallies.request.system)
-    return Choice(
-        lambda run: ThinnedRejectionMethod(run, network, tallies),
-        1,
-        network.system,
-        tallies.request,
-    )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
