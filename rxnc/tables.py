@@ -204,8 +204,12 @@ def _read_rows(pandas: Any, file: TextIO, separator: str, width: int) -> Any:
         )
 
     frame = read(None)
-    # Beside decimal commas a point may mark thousands, which shows only in the cell as written.
-    return read("string") if _has_decimal_commas(frame[i] for i in frame) else frame
+    if _has_decimal_commas(frame[i] for i in frame):
+        # Beside them a point may mark thousands, which shows only in the cell as written.
+        for i, written in read("string").items():
+            if written.str.strip().str.fullmatch(_GROUPED, na=False).any():
+                frame[i] = written
+    return frame
 
 
 def _read_text(pandas: Any, path: Path) -> tuple[list[object], Any, str]:

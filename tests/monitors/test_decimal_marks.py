@@ -21,3 +21,10 @@ def test_a_point_beside_decimal_commas_may_mark_thousands(tmp_path, separator):
 )
 def test_a_mark_that_can_only_mean_decimals(tmp_path, text):
     assert column(tmp_path, text) == [1.5]
+
+
+def test_labels_are_those_of_a_clean_file(tmp_path):
+    (tmp_path / "clean.csv").write_text("time,group\n0.5,01\n1,\n2,2.0\n")
+    (tmp_path / "commas.csv").write_text("time;group\n0,5;01\n1;\n2;2.0\n")
+    clean, commas = (read_table(tmp_path / f"{x}.csv").words("group") for x in ("clean", "commas"))
+    assert commas == clean == ["1", "", "2"]
