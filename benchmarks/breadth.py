@@ -1,41 +1,39 @@
 """Every verb on every engine, at one size and at ten times it, on one thread.
 
-python -m benchmarks.breadth [--engine NAME]... [--scale X]
+python -m benchmarks.breadth [--match REGEX] [--scale X] [--seed N] [--no-command]
 
-Times are CPU seconds with the kernels compiled. "Outside" is the share not spent in kernels, which
-should be under a fifth of any experiment that lasts over a second. Growth should be at most 10.
+Times are CPU seconds. The first call compiles, and the others find the kernels cached. "Outside"
+is the share not spent in kernels, which should be under a fifth of any experiment that lasts over
+a second; `--scale 5` makes most of them that long. "Growth" should be at most 10, or that of the
+runs where a method chooses them. "Command" is what `rxnc run --json` adds to the tenfold job: it
+starts Python, reads the files and prints the result. Another seed gives other models and data.
 """
 
 import argparse
+import contextlib
+import functools
 import os
+import re
+import subprocess
+import sys
 import tempfile
 import time
-
-import numpy as np
+from pathlib import Path
+from typing import NamedTuple
 
 import rxnc
+from benchmarks.breadth_cases import Cases
 from benchmarks.timing import print_table
 from rxnc.runtime import kernel
 
-ENGINES = ("ssa", "tau", "cle", "hybrid", "ode", "sde")
-RUNS, MEASUREMENTS, SAMPLES, STAGES = 2000, 20, 100_000, 3
-# The option that makes each experiment cost about `n` runs.
-BY_RUNS = {
-    "simulate": "simulate until 5 with runs = {n}, points = 21",
-    "estimate P": "estimate P(high) with runs = {n}",
-    "estimate E": "estimate E(max[0, 5](X1)) with runs = {n}",
-    "check": "check P(high) >= {p} with max_runs = {n}",
-    "sweep": "sweep P(high) over inflow, k with grid = 5, runs = floor({n} / 25)",
-    "synthesize": "synthesize inflow where P(high) >= 0.5 with max_runs = {n}, undecided = 1e-6",
-    "maximize": "maximize P(high) over inflow, k with max_runs = {n}, runs = floor({n} / 10)",
-    "sensitivity": "sensitivity P(high) over inflow, k with max_runs = 10 * {n}, error = 1e-4",
-}
-BY_DATA = {
-    "evaluate": "evaluate with gradient = true",
-    "fit": "fit with starts = 64",
-    "profile": "profile k with starts = 8",
-    "infer": "infer with chains = 8, draws = 100, warmup = 100",
-}
+GROUPS = "engines", "data", "shapes", "methods"
+HEADING = ["First call", "Once", "Outside", "Tenfold", "Outside", "Growth", "Of runs", "Command"]
+
+
+class Timing(NamedTuple):
+    seconds: float
+    outside: float
+    runs: int
 
 
 class KernelClock:
@@ -56,77 +54,61 @@ class KernelClock:
 
         return advance
 
-    def measure(self, model, statement, **keywords):
-        """The CPU seconds, and the share of them outside kernels."""
+    def measure(self, text, statement):
+        model = compiled(text)
         self.seconds, began = 0.0, time.process_time()
-        model.run(statement, seed=1, threads=1, **keywords)
+        result = model.run(statement, seed=1, threads=1)
         seconds = time.process_time() - began
-        return seconds, 1 - self.seconds / seconds
+        runs = getattr(result, "runs", 0)
+        return Timing(seconds, 1 - self.seconds / seconds, runs if isinstance(runs, int) else 0)
 
 
-def pathway(engine, stages):
-    """A pipeline with feedback on its inflow, which differs from cell to cell."""
-    lines = [
-        f"engine {engine}",
-        "param inflow = 40 ~ loguniform(20, 80), k = 1 ~ loguniform(0.5, 2)",
-        "random cell ~ uniform(0.8, 1.2)" if engine == "ode" else "param cell = 1",
-        f"let X0 = inflow * cell / (1 + X{stages} / 100) / k",
-        "property high = F[0, 5] (X1 > 36)",
-        "observe X2 ~ normal(X2, 1)",
+compiled = functools.lru_cache(4)(rxnc.compile)
+
+
+def command_seconds(text, statement):
+    Path("model.rxn").write_text(f"{text}\n{statement}\n")
+    arguments = "-m", "rxnc", "run", "model.rxn", "--seed", "1", "--threads", "1", "--json"
+    # Idle BLAS threads spin, which costs CPU time and no waiting.
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    before = sum(os.times()[2:4])
+    subprocess.check_call([sys.executable, *arguments], stdout=subprocess.DEVNULL, env=environment)
+    return sum(os.times()[2:4]) - before
+
+
+def row(case, clock, arguments):
+    small, large = case(arguments.scale), case(10 * arguments.scale)
+    first, once = clock.measure(*small), clock.measure(*small)
+    if large[0] != small[0]:
+        first = max(first, clock.measure(*large))
+    tenfold = clock.measure(*large)
+    return [
+        f"{first.seconds:.2f}",
+        *(text for x in (once, tenfold) for text in (f"{x.seconds:.3f}", f"{x.outside:.0%}")),
+        f"{tenfold.seconds / once.seconds:.1f}",
+        f"{tenfold.runs / once.runs:.1f}" if once.runs else "",
+        "" if arguments.no_command else f"{command_seconds(*large) - tenfold.seconds:+.2f}",
     ]
-    for i in range(1, stages + 1):
-        if engine == "sde":
-            lines += [f"var X{i} = 25", f"X{i}' = k * (X{i - 1} - X{i}) + 5 * noise(w{i})"]
-        else:
-            lines += [f"species X{i} = 25", f"X{i} -> {f'X{i + 1}' * (i < stages)} @ k"]
-    lines += ["-> X1 @ k * X0"] * (engine != "sde")
-    lines += ["var reporter = 0", "reporter' = X1 - reporter"] * (engine == "hybrid")
-    return rxnc.compile("\n".join(lines))
-
-
-def cases(engine, scale):
-    """Each verb's name, and its calls at the two sizes."""
-    model, rng = pathway(engine, STAGES), np.random.default_rng(1)
-    sizes = scale, 10 * scale
-    p = model.estimate("P(high)", runs=10 * RUNS, seed=1, threads=1).estimate
-    for name, text in BY_RUNS.items():
-        yield name, [(model, text.format(n=round(RUNS * x), p=p), {}) for x in sizes]
-    wider = model, pathway(engine, 10 * STAGES)
-    statement = BY_RUNS["estimate P"].format(n=round(RUNS * scale))
-    yield "estimate P, by model size", [(each, statement, {}) for each in wider]
-    if engine != "ode":
-        return
-
-    def course(count):
-        path = model.simulate(5, points=round(count), given={"cell": 1}, seed=1)
-        return {"time": path.time, "X2": rng.normal(path.mean["X2"], 1)}
-
-    tables = [{"data": course(MEASUREMENTS * x), "given": {"cell": 1}} for x in sizes]
-    for name, text in BY_DATA.items():
-        yield name, [(model, text, table) for table in tables]
-    walks = (rng.normal(size=round(SAMPLES * x)).cumsum() for x in sizes)
-    traces = [{"trace": {"time": np.linspace(0, 100, len(y)), "y": y}} for y in walks]
-    yield "monitor", [(model, 'monitor G[0, 90] F[0, 10] (y > 0) on "y"', x) for x in traces]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--engine", action="append", choices=ENGINES)
+    parser.add_argument("--match", default="", help="only the cases whose `group: name` has this")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies both sizes")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--no-command", action="store_true", help="only through Python")
     arguments, clock = parser.parse_args(), KernelClock()
-    heading = ["Engine", "Verb", "First call", "Small", "Outside", "Tenfold", "Outside", "Growth"]
-    for engine in arguments.engine or ENGINES:
-        rows = []
-        for name, (small, large) in cases(engine, arguments.scale):
-            first, _ = clock.measure(*small[:2], **small[2])
-            if large[0] is not small[0]:
-                first, _ = clock.measure(*large[:2], **large[2])
-            (a, a_share), (b, b_share) = (clock.measure(*x[:2], **x[2]) for x in (small, large))
-            times = f"{first:.2f}", f"{a:.3f}", f"{a_share:.0%}", f"{b:.3f}", f"{b_share:.0%}"
-            rows.append([engine, name, *times, f"{b / a:.1f}"])
-        print_table(heading, rows)
+    cases = Cases(arguments.seed)
+    for group in GROUPS:
+        chosen = [
+            x for x in getattr(cases, group)() if re.search(arguments.match, f"{group}: {x[0]}")
+        ]
+        if chosen:
+            rows = ([name, *row(case, clock, arguments)] for name, case in chosen)
+            print_table([group.capitalize(), *HEADING], rows)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as os.environ["RXNC_CACHE"]:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        os.environ["RXNC_CACHE"] = str(Path(folder, "cache"))
         main()

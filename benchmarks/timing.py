@@ -1,5 +1,6 @@
 """Timing that holds up on a noisy machine: CPU time, best of several, contestants taking turns."""
 
+import itertools
 import time
 
 
@@ -16,6 +17,6 @@ def best_times(contestants, rounds=5, clock=time.process_time):
 
 def print_table(heading, rows):
     """As Markdown, ready for the docs."""
-    for row in [heading, ["---"] * len(heading), *rows]:
+    for row in itertools.chain([heading, ["---"] * len(heading)], rows):
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
     print()
