@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from rxnc.compiler.extras import require
-from rxnc.layout import table
-from rxnc.results import HIDDEN, Result, Rows, plain
+from rxnc.layout import percent, plural, spaced, table
+from rxnc.results import HIDDEN, Result, Rows, apart, plain
 
 Findings = dict[str, Any]
 _SHOWN_ROWS = 20
@@ -64,14 +64,14 @@ class Answer(Result):
     def to_xarray(self) -> Any:
         """A variable for each finding, over the dimensions of the batch."""
         xarray, columns = require("xarray", extra="tables"), self._columns()
-        dimensions, coordinates = self.rows.dimensions(lambda name: _apart(name, columns))
+        dimensions, coordinates = self.rows.dimensions(columns)
         variables = {n: (dimensions, x.reshape(self.rows.shape)) for n, x in columns.items()}
         return xarray.Dataset(variables, coordinates)
 
     def to_pandas(self) -> Any:
         """A row for each row of the batch. An interval is the columns `lower` and `upper`."""
         columns = self._columns()
-        given = {_apart(name, columns): values for name, values in self.given.items()}
+        given = {apart(name, columns): values for name, values in self.given.items()}
         return require("pandas", extra="tables").DataFrame(given | columns)
 
     def describe(self) -> list[str]:
@@ -85,7 +85,7 @@ class Answer(Result):
             line += f", {self._interval_name} {interval}"
         if "verdict" in found:
             line = f"{_VERDICTS[found['verdict']]}: P = {line}"
-        counts = [f"{found['runs']:,} run{'s' * (found['runs'] != 1)}"]
+        counts = [plural(found["runs"], "run")]
         counts += [
             f"{found[k]:,} {k}" for k in ("matching", "events", "unfinished") if found.get(k)
         ]
@@ -94,14 +94,14 @@ class Answer(Result):
 
     @property
     def _interval_name(self) -> str:
-        return f"{100 * self.terms['confidence']:.10g}% interval"
+        return f"{percent(self.terms['confidence'])} interval"
 
     def _table(self) -> list[str]:
         keys = ["verdict"] * ("verdict" in self.findings)
         counts = ["runs"] + ["unfinished"] * any(self.findings["unfinished"])
         body = [["", *keys, "estimate", self._interval_name, "guarantee", *counts]]
         count = self.rows.count
-        for row in np.linspace(0, count - 1, min(count, _SHOWN_ROWS)).round().astype(int).tolist():
+        for row in spaced(count, _SHOWN_ROWS):
             found = self._row(row)
             if found["runs"] is None:
                 cells = ["failed" if row in self.failures else "not run"]
@@ -112,10 +112,6 @@ class Answer(Result):
             body.append([self.rows.describe(row), *cells])
         more = [f"{_SHOWN_ROWS} of {count:,} rows shown"] if count > _SHOWN_ROWS else []
         return [*table(body), *more]
-
-
-def _apart(name: str, taken: Mapping[str, Any]) -> str:
-    return f"{name}_given" if name in taken else name
 
 
 def _flattened(found: Findings) -> Iterator[tuple[str, Any]]:

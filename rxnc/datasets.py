@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from rxnc.compiler.formats.petab import is_petab, read_petab
 from rxnc.compiler.ir.experiment import Dataset, Experiment, Setting
 from rxnc.compiler.ir.expr import Expr, constant, symbol
 from rxnc.compiler.ir.inlining import names_in
+from rxnc.compiler.ir.model import Model
 from rxnc.compiler.ir.problem import Problem
 from rxnc.estimators.choice import (
     APPROXIMATION,
@@ -26,15 +27,26 @@ from rxnc.estimators.choice import (
     method_for,
 )
 from rxnc.measurements import Sheet, copy_name, exact_observations, read_sheets
+from rxnc.options import Options
 from rxnc.planning import Plan
 from rxnc.runtime.control import Control
-from rxnc.runtime.kernel import Reals
+from rxnc.runtime.kernel import KernelProvider, Reals
 from rxnc.runtime.likelihood import Likelihood
 from rxnc.runtime.space import Space
 from rxnc.searching import space_of
 from rxnc.synthetic import simulate_sheet, without_truth
 from rxnc.tables import read_table
 from rxnc.variants import rate_name
+
+
+class Solvable(NamedTuple):
+    """All that it takes to solve the ODE again at other times, for a picture."""
+
+    model: Model
+    provider: KernelProvider
+    problem: Problem
+    names: tuple[str, ...]
+    options: Options
 
 
 @dataclass(frozen=True)
@@ -50,6 +62,7 @@ class Calibration:
     """See `Data.method`."""
     engine: str
     is_approximate: bool
+    solvable: Solvable | None
 
 
 def calibration(
@@ -64,9 +77,16 @@ def calibration(
     for part in getattr(likelihood, "parts", [likelihood]):
         if hasattr(part, "require_small"):
             part.require_small(np.clip(space.nominal, *space.box), control)
-    engine, is_approximate = engine_for(plan, data.methods), FILTER in data.methods.values()
     return Calibration(
-        likelihood, space, data.problem, data.notes, counted, data.method, engine, is_approximate
+        likelihood,
+        space,
+        data.problem,
+        data.notes,
+        counted,
+        data.method,
+        engine_for(plan, data.methods),
+        FILTER in data.methods.values(),
+        data.solvable(solved or plan, space.names),
     )
 
 
@@ -115,6 +135,12 @@ class Data:
         floors: Reals | float = 0.0,
     ) -> Likelihood:
         return likelihood_for(plan, self.problem, self.methods, names, floors, only_steers)
+
+    def solvable(self, plan: Plan[Any], names: Sequence[str]) -> Solvable | None:
+        if self.method != ODE:
+            return None
+        model, provider = plan.variants.model, plan.variants.provider
+        return Solvable(model, provider, self.problem, tuple(names), plan.options)
 
 
 def gather(plan: Plan[Any], control: Control, free: Collection[str]) -> Data:

@@ -4,7 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["   ".join(map(str.rjust, row, widths)) for row in rows]
+
+
+def spaced(count: int, most: int) -> list[int]:
+    """At most so many positions, evenly from the first to the last."""
+    return [round(position) for position in np.linspace(0, count - 1, min(count, most))]
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.10g}%"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -29,6 +29,10 @@ def plain(value: Any) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def heading(label: str | None, statement: str) -> str:
+    return f"{label}: {statement}" if label else statement
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -62,7 +66,7 @@ class Result:
 
     @property
     def heading(self) -> str:
-        return f"{self.label}: {self.statement}" if self.label else self.statement
+        return heading(self.label, self.statement)
 
     def plot(self) -> Any:
         """A Matplotlib figure."""
@@ -75,6 +79,11 @@ class Result:
         footing = f"engine {self.engine}, seed {self.seed}, {self.seconds:.3g} s"
         lines = [*self.describe(), *(f"note: {note}" for note in self.notes), footing]
         return "\n  ".join([self.heading, *lines])
+
+
+def apart(name: str, taken: Container[str]) -> str:
+    """The heading for a name in `given`, beside a result's own columns."""
+    return f"{name}_given" if name in taken else name
 
 
 @dataclass(frozen=True)
@@ -121,12 +130,12 @@ class Rows:
         more = len(failures) - len(shown)
         return [*lines, f"and {more:,} more rows failed"] if more else lines
 
-    def dimensions(self, rename: Callable[[str], str] = str) -> tuple[list[str], dict[str, Any]]:
+    def dimensions(self, taken: Container[str] = ()) -> tuple[list[str], dict[str, Any]]:
         """Dimension names and coordinates, for xarray."""
         dimensions: list[str] = []
         coordinates: dict[str, Any] = {}
         for position, axis in enumerate(self.axes):
             shared = "row" if len(self.axes) == 1 else f"row{position}"
-            dimensions.append(rename(next(iter(axis)) if len(axis) == 1 else shared))
-            coordinates |= {rename(name): (dimensions[-1], values) for name, values in axis.items()}
+            dimensions.append(apart(next(iter(axis)) if len(axis) == 1 else shared, taken))
+            coordinates |= {apart(name, taken): (dimensions[-1], x) for name, x in axis.items()}
         return dimensions, coordinates

@@ -10,7 +10,7 @@ import numpy as np
 
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.extras import require
-from rxnc.layout import table
+from rxnc.layout import plural, spaced, table
 from rxnc.results import HIDDEN, Result, Rows, plain
 from rxnc.runtime.ensemble import QUANTILES
 from rxnc.runtime.kernel import Reals
@@ -91,8 +91,7 @@ class Simulation(Result):
     def to_xarray(self, statistic: str | float = "mean") -> Any:
         """`statistic` may also be "sd", "paths" or a quantile."""
         xarray = require("xarray", extra="tables")
-        taken = {*self.names, "time"}
-        dimensions, coordinates = self.rows.dimensions(lambda n: f"{n}_given" if n in taken else n)
+        dimensions, coordinates = self.rows.dimensions({*self.names, "time"})
         values = self._values(statistic)
         values = values.reshape(*self.rows.shape, *values.shape[1:])
         dimensions += ["run", "time"] if statistic == "paths" else ["time"]
@@ -106,14 +105,18 @@ class Simulation(Result):
         variables.pop("time", None)
         return xarray.Dataset(variables, coordinates | {"time": self.time.copy()})
 
-    def to_pandas(self, statistic: str | float = "mean") -> Any:
-        """A row for each time of each row of the batch."""
-        dataset = self.to_xarray(statistic)
+    def to_pandas(self, statistic: str | float | None = None) -> Any:
+        """A row for each time of each row of the batch. By default it has the means and, of an
+        ensemble, further columns such as `sd(A)`."""
+        dataset = self.to_xarray("mean" if statistic is None else statistic)
+        if statistic is None and self.runs > 1:
+            spreads = {f"sd({name})": x for name, x in self.to_xarray("sd").data_vars.items()}
+            dataset = dataset.assign(spreads | dict(dataset.data_vars))
         order = next(iter(dataset.data_vars.values())).dims if dataset.data_vars else None
         return dataset.to_dataframe(order).reset_index()
 
     def describe(self) -> list[str]:
-        counts = [f"{self.runs:,} run{'s' * (self.runs != 1)}"]
+        counts = [plural(self.runs, "run")]
         counts += [f"the witnesses among {self.tried:,}"] if self.tried is not None else []
         counts += [f"{self.events:,} events"] if self.events else []
         counts += [f"{self.unfinished:,} unfinished"] if self.unfinished else []
@@ -127,14 +130,13 @@ class Simulation(Result):
         if self.rows.axes:
             heading = [f"at time {self.time[-1]:g}", *names]
             body = [
-                [self.rows.describe(r), *cells(r, -1)]
-                for r in _spread(self.rows.count, _SHOWN_ROWS)
+                [self.rows.describe(r), *cells(r, -1)] for r in spaced(self.rows.count, _SHOWN_ROWS)
             ]
             counts[0] += f" in each of {self.rows.count:,} rows"
         else:
             heading = ["time", *names]
             body = [
-                [f"{self.time[p]:g}", *cells(0, p)] for p in _spread(len(self.time), _SHOWN_TIMES)
+                [f"{self.time[p]:g}", *cells(0, p)] for p in spaced(len(self.time), _SHOWN_TIMES)
             ]
         lines = [
             ", ".join(counts) + ("; mean ± sd" if self.runs > 1 else ""),
@@ -143,7 +145,3 @@ class Simulation(Result):
         if len(self.names) > len(names):
             lines.append(f"and {len(self.names) - len(names):,} more; choose with `record = [...]`")
         return lines + self.rows.describe_failures(self.failures)
-
-
-def _spread(count: int, most: int) -> list[int]:
-    return [round(position) for position in np.linspace(0, count - 1, min(count, most))]

@@ -9,7 +9,7 @@ import warnings
 from typing import Any
 
 from rxnc.compiler.extras import require
-from rxnc.pictures.canvas import literal, mark_short_logarithmic_axes
+from rxnc.pictures.canvas import literal, space_ticks
 
 # The module that has a function named for each verb.
 _HOMES = {
@@ -34,7 +34,7 @@ def _draw(result: Any, figure: Any) -> Any:
     figure.set_size_inches(7.5, 4.2)
     home = importlib.import_module(f"rxnc.pictures.{_HOMES[result.kind]}")
     getattr(home, result.kind)(result, figure)
-    mark_short_logarithmic_axes(figure)
+    space_ticks(figure)
     title = textwrap.wrap(result.heading, int(11 * figure.get_figwidth()), max_lines=2)
     figure.suptitle(literal("\n".join(title)), fontsize=10)
     return figure

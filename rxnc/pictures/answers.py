@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from rxnc.pictures.canvas import label, named_rows, panels, scale_of
+from rxnc.pictures.canvas import label, named_rows, panels, scale_of, with_interval
 
 _BINS, _MOST_NAMED = 25, 30
+_ONE_STEP, _NEGLIGIBLE = 0.011, 0.001
+"""Shares of the runs. A distribution has a point for each hundredth."""
 
 
 def _quantity(result: Any) -> str:
@@ -20,7 +22,8 @@ def _intervals(axes: Any, result: Any) -> None:
     estimates = np.array(result.estimate if is_batch else [result.estimate], float)
     intervals = result.interval if is_batch else [result.interval]
     lower, upper = np.array([pair or (np.nan, np.nan) for pair in intervals], float).T
-    title = f"{_quantity(result)}, with its {result.terms.get('confidence', 0.95):.3g} interval"
+    confidence = result.terms["confidence"]
+    title = with_interval(_quantity(result), confidence, confidence == 1)
     threshold = getattr(result, "threshold", None)
     if len(columns) == 1 or len(estimates) > _MOST_NAMED:
         name, places = (
@@ -62,6 +65,10 @@ def _histogram(axes: Any, distribution: dict[str, Any]) -> None:
     values, shares = values[np.isfinite(values)], shares[np.isfinite(values)]
     if not values.size:
         return
+    if len(values) > 2 and shares[-1] < _ONE_STEP:
+        # The last point is the largest run, and the share before it lies anywhere below.
+        values[-1] = values[-2]
+    values, shares = values[shares > _NEGLIGIBLE], shares[shares > _NEGLIGIBLE]
     width = (np.ptp(values) or 1) / _BINS
     is_whole = np.array_equal(values, values.round())
     width = np.ceil(width) if is_whole else width
@@ -70,20 +77,23 @@ def _histogram(axes: Any, distribution: dict[str, Any]) -> None:
     edges += 0.5 * is_whole
     heights, _ = np.histogram(values, edges, weights=shares)
     axes.bar(edges[:-1], heights, width, align="edge", color=np.where(edges[:-1] < 0, "C3", "C2"))
-    axes.set(xlabel="robustness", ylabel="share of runs")
+    axes.set(xlabel="robustness, with the tails in the end bars", ylabel="share of runs")
 
 
 def estimate(result: Any, figure: Any) -> None:
-    distribution, quantiles = (result.findings.get(key) for key in ("distribution", "quantiles"))
-    if result.rows.axes or not (distribution or quantiles):
-        figure.set_figheight(4.2 if result.rows.axes else 2.0)
+    if result.rows.axes:
         return _intervals(panels(figure, 1)[0], result)
-    spread, mean = panels(figure, 2)
+    distribution, quantiles = (result.findings.get(key) for key in ("distribution", "quantiles"))
+    has_spread = bool(distribution or quantiles) and result.guarantee != "deterministic"
+    figure.set_figheight(2.0)
+    *spread, mean = panels(figure, 1 + has_spread)
     _intervals(mean, result)
-    if distribution:
-        return _histogram(spread, distribution)
-    spread.plot([*quantiles.values()], [*map(float, quantiles)], "o-")
-    spread.set(xlabel="value", ylabel="share of runs below", ylim=(0, 1))
+    mean.set_title(result.describe()[0], fontsize=9)
+    for axes in spread:
+        if distribution:
+            return _histogram(axes, distribution)
+        axes.plot([*quantiles.values()], [*map(float, quantiles)], "o-")
+        axes.set(xlabel="value", ylabel="share of runs below", ylim=(0, 1))
     return None
 
 

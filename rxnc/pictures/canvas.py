@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from rxnc.layout import percent
+
 MAX_PANELS = 36
-_LONGEST_LABEL, _LOGARITHMIC_SPAN = 40, 50
+_LONGEST_LABEL, _LOGARITHMIC_SPAN, _TICK_INCHES = 40, 50, 0.8
 
 
 def literal(text: str) -> str:
@@ -21,15 +23,17 @@ def label(name: str) -> str:
     return literal(name if len(name) <= _LONGEST_LABEL else name[: _LONGEST_LABEL - 1] + "…")
 
 
-def panels(
-    figure: Any, count: int, *, most_columns: int = 6, height: float = 2.0, **sharing: Any
-) -> list[Any]:
+def grid_shape(count: int, most_columns: int = 6) -> tuple[int, int]:
+    columns = min(most_columns, count if count <= 3 else math.ceil(math.sqrt(count)))
+    return math.ceil(count / columns), columns
+
+
+def panels(figure: Any, count: int, *, most_columns: int = 6, height: float = 2.0) -> list[Any]:
     """A grid of axes, with a whole figure sized to suit."""
-    columns = min(most_columns, math.ceil(math.sqrt(1.3 * count)), count)
-    rows = math.ceil(count / columns)
+    rows, columns = grid_shape(count, most_columns)
     if count > 1 and figure is figure.figure:
-        figure.set_size_inches(max(7.5, 2.5 * columns), max(3.4, height * rows + 0.8))
-    grid = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
+        figure.set_size_inches(max(7.5, 2.7 * columns), max(3.4, height * rows + 0.8))
+    grid = list(figure.subplots(rows, columns, squeeze=False).flat)
     for spare in grid[count:]:
         spare.remove()
     for axes in grid[:count]:
@@ -38,28 +42,36 @@ def panels(
     return grid[:count]
 
 
-def scale_of(values: Any) -> str:
+def scale_of(values: Any, span: float = _LOGARITHMIC_SPAN, must_crowd: bool = True) -> str:
     """Logarithmic for positive values that span orders of magnitude and crowd at the low end."""
     finite = np.asarray(values, float)[np.isfinite(np.asarray(values, float))]
-    if not finite.size or finite.min() <= 0:
+    if not finite.size or not 0 < span * finite.min() < finite.max():
         return "linear"
-    is_wide = finite.max() > _LOGARITHMIC_SPAN * finite.min()
-    return "log" if is_wide and np.median(finite) < finite.max() / 4 else "linear"
+    return "linear" if must_crowd and np.median(finite) >= finite.max() / 4 else "log"
 
 
-def mark_short_logarithmic_axes(figure: Any) -> None:
-    """Within a decade or so, Matplotlib labels the minor ticks too, and they run together."""
+def space_ticks(figure: Any) -> None:
+    """Matplotlib lets long numbers run together, and within a decade or so of a logarithmic axis
+    it labels the minor ticks too."""
     from matplotlib import ticker
 
-    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
-        lo, hi = sorted(axis.get_view_interval())
-        if axis.get_scale() == "log" and hi < _LOGARITHMIC_SPAN * lo:
-            is_narrow = hi < 5 * lo
-            axis.set_major_locator(
-                ticker.MaxNLocator(4) if is_narrow else ticker.LogLocator(subs=(1, 2, 5))
-            )
-            axis.set_major_formatter("{x:g}")
-            axis.set_minor_formatter(ticker.NullFormatter())
+    for axes in figure.axes:
+        room = max(int(axes.bbox.width / figure.dpi / _TICK_INCHES), 2)
+        if isinstance(locator := axes.xaxis.get_major_locator(), ticker.AutoLocator):
+            locator.set_params(nbins=room + 2)
+        for axis, most in ((axes.xaxis, room), (axes.yaxis, 4)):
+            lo, hi = sorted(axis.get_view_interval())
+            if axis.get_scale() == "log" and hi < _LOGARITHMIC_SPAN * lo:
+                marks = np.geomspace(lo, hi, 2 * min(most, 4) + 1)[1::2]
+                digits = max(math.ceil(math.log10(4 * hi / (hi - lo))), 1)
+                rounded = {float(f"{x:.{digits}g}") for x in marks}
+                axis.set_major_locator(ticker.FixedLocator(sorted(rounded)))
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter(ticker.NullFormatter())
+
+
+def with_interval(quantity: str, confidence: float, is_exact: bool) -> str:
+    return quantity if is_exact else f"{quantity}, with its {percent(confidence)} interval"
 
 
 def legend(axes: Any, handles: Sequence[Any], names: Sequence[str]) -> None:
@@ -78,6 +90,7 @@ def named_rows(axes: Any, names: Sequence[str]) -> Any:
     """Puts names down the vertical axis, and gives their places."""
     places = np.arange(len(names))
     axes.set_yticks(places, map(label, names), fontsize=8 if len(names) < 40 else 6.5)
+    axes.tick_params(left=any(names))
     axes.set_ylim(len(names) - 0.5, -0.5)
     return places
 

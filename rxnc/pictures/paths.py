@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rxnc.layout import spaced
 from rxnc.pictures.canvas import MAX_PANELS, label, left_out, legend, panels, scale_of
 
 _TOGETHER, _COMPARABLE, _MOST_ROWS = 8, 30, 200
@@ -38,10 +39,12 @@ def _batch(result: Any, figure: Any, names: tuple[str, ...]) -> None:
         values.min(), values.max()
     )
     shades = cm.ScalarMappable(norm, "viridis")
-    rows = np.unique(np.linspace(0, len(values) - 1, _MOST_ROWS).astype(int))
+    rows = spaced(len(values), _MOST_ROWS)
     for name, axes in zip(names, grid := panels(figure, len(names)), strict=True):
         axes.set_prop_cycle(color=shades.to_rgba(values[rows]))
-        axes.plot(result.time, result.mean[name][rows].T, lw=1)
+        axes.plot(
+            result.time, result.mean[name][rows].T, "-" if len(result.time) > 1 else "o", lw=1
+        )
         axes.set(xlabel="time", ylabel=label(name))
         _windows(axes, result)
     figure.colorbar(shades, ax=grid, label=label(varied), aspect=35)
@@ -63,10 +66,7 @@ def simulate(result: Any, figure: Any) -> None:
     for name, axes in zip(names, panels(figure, len(names)), strict=True):
         _series(axes, result, name, "C0")
         axes.set(xlabel="time", ylabel=label(name))
-        if np.nanmax(result.mean[name], initial=0) > 1e4 * np.nanmin(
-            result.mean[name], initial=np.inf
-        ):
-            axes.set_yscale(scale_of(result.mean[name]))
+        axes.set_yscale(scale_of(result.mean[name], span=1e4))
         _windows(axes, result)
     if result.runs > 1:
         figure.supylabel(meaning, fontsize=9)
@@ -75,6 +75,7 @@ def simulate(result: Any, figure: Any) -> None:
 
 def monitor(result: Any, figure: Any) -> None:
     (_, time), *columns = result.outline[: 1 + _TOGETHER]
+    left_out(figure, len(result.outline) - 1, len(columns), "columns")
     grid = panels(figure, max(len(columns), 1), most_columns=1, height=1.5)
     for (name, values), axes in zip(columns, grid, strict=False):
         axes.plot(time, values, lw=1)

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from rxnc.pictures.canvas import MAX_PANELS, label, named_rows
+from rxnc.layout import spaced
+from rxnc.pictures import curves
+from rxnc.pictures.canvas import MAX_PANELS, grid_shape, label, named_rows, scale_of
 from rxnc.pictures.fits import over_data
 from rxnc.runtime.abi import InputError
 
 _PAIRED, _TRACED, _POINTS, _FOREST_ROWS = 5, 4, 1500, 55
-_PREDICTED = 500
+_PREDICTED = 1000
 
 
 def _scales(result: Any) -> dict[str, str]:
-    is_wide = (x.min() > 0 and x.max() > 10 * x.min() for x in result.draws.values())
-    return {
-        name: "log" if wide else "linear" for name, wide in zip(result.draws, is_wide, strict=True)
-    }
+    return {name: scale_of(x, span=10, must_crowd=False) for name, x in result.draws.items()}
 
 
 def _traces(result: Any, figure: Any, names: list[str]) -> None:
@@ -51,8 +49,8 @@ def _pairs(result: Any, figure: Any, names: list[str]) -> None:
             continue
         if column == row:
             x = pooled[across]
-            spaced = np.geomspace if scales[across] == "log" else np.linspace
-            axes.hist(x, spaced(x.min(), x.max(), 30) if np.ptp(x) else 1)
+            edges = np.geomspace if scales[across] == "log" else np.linspace
+            axes.hist(x, edges(x.min(), x.max(), 30) if np.ptp(x) else 1)
             axes.set_yticks([])
         else:
             axes.plot(pooled[across][::every], pooled[up][::every], ".", ms=1.5, alpha=0.35)
@@ -77,20 +75,7 @@ def _forest(result: Any, figure: Any) -> None:
                 colour = "0.6" if names[i] in result.uninformed else "C0"
                 axes.plot([lo, hi], [place, place], color=colour)
                 axes.plot(middle, place, ".", color=colour, ms=4)
-        axes.set(xlim=(0, 1), xlabel="90% interval, as prior quantiles")
-
-
-def _predictions(bands: Any, figure: Any) -> None:
-    flat = [(dataset, name, band) for dataset in bands for name, band in bands[dataset].items()]
-    found = SimpleNamespace(
-        condition=[condition for *_, band in flat for condition in band.condition],
-        observable=[name for _, name, band in flat for _ in band.time],
-        time=np.concatenate([band.time for *_, band in flat]),
-        measured=np.concatenate([band.measured for *_, band in flat]),
-    )
-    figure.suptitle("the median prediction, and 90% of new measurements", fontsize=10)
-    median = np.concatenate([band.prediction[1] for *_, band in flat])
-    over_data(figure, found, median, np.hstack([band.measurement[::2] for *_, band in flat]))
+        axes.set(xlim=(0, 1), xlabel="90% interval, as prior quantiles; grey if uninformed")
 
 
 def infer(result: Any, figure: Any) -> None:
@@ -99,12 +84,13 @@ def infer(result: Any, figure: Any) -> None:
     is_many = len(names) > _PAIRED
     heights = [max(3.2, 1.5 * min(len(names), _PAIRED))]
     heights += [0.125 * min(len(names), _FOREST_ROWS) + 1] * is_many
-    bands = {}
+    points, predicted = np.stack([x.ravel() for x in result.draws.values()], axis=-1), {}
     # Not every likelihood's data can be simulated.
     with suppress(InputError):
-        bands = result.predictive(draws=_PREDICTED)
-    observables = len({name for dataset in bands.values() for name in dataset})
-    heights += [1 + 1.8 * min(observables, MAX_PANELS) ** 0.5] * bool(bands)
+        chosen = points[spaced(len(points), _PREDICTED)]
+        predicted = curves.predicted(result.predictor, chosen, result.seed)
+    if observables := len({name for name, _ in predicted}):
+        heights.append(1 + 1.8 * grid_shape(min(observables, MAX_PANELS))[0])
     figure.set_size_inches(12, sum(heights) + 0.5)
     top, *below = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0]
     left, right = top.subfigures(1, 2, width_ratios=[2, 3])
@@ -124,5 +110,6 @@ def infer(result: Any, figure: Any) -> None:
         right.suptitle("the most correlated parameters", fontsize=10)
         _forest(result, below[0])
     _pairs(result, right, names)
-    if bands:
-        _predictions(bands, below[-1])
+    if predicted:
+        below[-1].suptitle("the median prediction, and 90% of new measurements", fontsize=10)
+        over_data(below[-1], curves.measurements(result.predictor.problem), predicted)

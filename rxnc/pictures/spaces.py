@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rxnc.pictures.canvas import label, legend, panels
+from rxnc.pictures.canvas import label, left_out, legend, panels, with_interval
 
 _COLOURS = {
     "feasible": "#2a9d8f",
@@ -32,6 +32,7 @@ def _edges(centres: Any, is_logarithmic: bool) -> Any:
 
 
 def _pairs(figure: Any, count: int) -> dict[tuple[int, int], Any]:
+    left_out(figure, count, _MOST_NAMES, "names")
     pairs = list(itertools.combinations(range(min(count, _MOST_NAMES)), 2))
     return dict(zip(pairs, panels(figure, len(pairs), most_columns=5, height=2.3), strict=True))
 
@@ -43,7 +44,9 @@ def sweep(result: Any, figure: Any) -> None:
         (axes,) = panels(figure, 1)
         axes.fill_between(grids[0], *result.interval.T, alpha=0.25, lw=0)
         axes.plot(grids[0], result.estimate, ".-")
-        axes.set_ylabel(f"{quantity}, with its {result.confidence:.3g} band")
+        axes.set_ylabel(
+            with_interval(quantity, result.confidence, result.guarantee == "deterministic")
+        )
         return _label_axes(axes, result, *names)
     finite = result.estimate[np.isfinite(result.estimate)]
     limits = (

@@ -12,7 +12,7 @@ import numpy as np
 from rxnc import options
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.extras import require
-from rxnc.datasets import Calibration, calibration, sources
+from rxnc.datasets import Calibration, Solvable, calibration, sources
 from rxnc.estimators.choice import ODE, OPENINGS
 from rxnc.estimators.smoothing import KERNELS
 from rxnc.layout import table
@@ -152,6 +152,7 @@ class Fitted(Result):
     covariance: Reals = field(metadata=HIDDEN)
     predictions: Predictions = field(metadata=HIDDEN)
     """At the estimate, which is their only point."""
+    solvable: Solvable | None = field(default=None, metadata=HIDDEN)
 
     def to_pandas(self) -> Any:
         rows = {name: (self.parameters[name], *ends) for name, ends in self.intervals.items()}
@@ -276,6 +277,7 @@ def run(plan: Plan[Options], control: Control) -> Fitted:
         result = _fitted(plan, objective, found, control)[0]
     result.notes[:0] = found.notes
     result.engine, result.approximate = found.engine, found.is_approximate
+    result.solvable = found.solvable
     return result
 
 

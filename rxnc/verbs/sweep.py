@@ -63,7 +63,7 @@ class Sweep(Result):
     def to_xarray(self) -> Any:
         lower, upper = np.moveaxis(self.interval, -1, 0)
         arrays = {"estimate": self.estimate, "lower": lower, "upper": upper}
-        axes, coordinates = self.rows.dimensions(lambda n: f"{n}_given" if n in arrays else n)
+        axes, coordinates = self.rows.dimensions(arrays)
         variables = {name: (axes, values) for name, values in arrays.items()}
         return require("xarray", extra="tables").Dataset(variables, coordinates)
 
