@@ -38,3 +38,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'rxnc' has no attribute {name!r}")
     home = "runtime.abi" if "Error" in name else _HOMES.get(name, "api")
     return getattr(importlib.import_module(f"rxnc.{home}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -18,6 +18,7 @@ from rxnc.execution import Located, draw_seed, execute
 from rxnc.given import Groups, from_python
 from rxnc.planning import DATA_VERBS, Plan
 from rxnc.results import Result
+from rxnc.runtime.abi import RxnError
 from rxnc.runtime.kernel import KernelProvider
 from rxnc.variants import Variants
 
@@ -92,9 +93,10 @@ class Model:
     def extended(self, text: str, name: str = "<string>") -> Model:
         """This model with more declarations. The text's experiments, if any, replace its own."""
         program = reader.extend(self.program.model, text, name)
-        return Model(
-            Program(program.model, program.experiments or self.program.experiments), self._provider
-        )
+        experiments = program.experiments or self.program.experiments
+        extended = Model(Program(program.model, experiments), self._provider)
+        extended.results |= self.results
+        return extended
 
     def run(
         self,
@@ -112,7 +114,7 @@ class Model:
         is_plain = not (
             given
             or options.keys() & {"trace", "data", "start"}
-            or references.has_any(self._parse(statement)[1])
+            or references.labels_used(self._parse(statement)[1])
         ) and all(isinstance(x, _HASHABLE) or name == "record" for name, x in options.items())
         planner = self._remembered_plan if is_plain else self._plan
         plan = planner(statement, given or None, **options)
@@ -164,11 +166,16 @@ class Model:
             experiment = plan.experiment
             if folder and (stored := folder.finished(experiment)):
                 return self._remember(stored)
-            if references.has_any(experiment) or "start" in experiment.options:
-                with Located(experiment.span):
-                    plan = Plan(self._variants, experiment, defaults, earlier=self.results)
             checkpoints = folder.checkpoints(experiment) if folder else None
-            result = execute(plan, seed, threads, client, checkpoints)
+            try:
+                if references.labels_used(experiment):
+                    with Located(experiment.span):
+                        plan = Plan(self._variants, experiment, defaults, earlier=self.results)
+                result = execute(plan, seed, threads, client, checkpoints)
+            except RxnError as fault:
+                if folder:
+                    folder.note_failure(experiment, fault)
+                raise
             if folder:
                 folder.store(plan, result)
             return self._remember(result)
@@ -245,9 +252,8 @@ class Model:
         if len(program.experiments) != 1:
             raise error(f"`run` takes one experiment, and this text has {len(program.experiments)}")
         is_same = program.model is self.program.model
-        return self._variants if is_same else Variants(
-            program.model, self._provider
-        ), program.experiments[0]
+        variants = self._variants if is_same else Variants(program.model, self._provider)
+        return variants, program.experiments[0]
 
     def _plan(
         self, statement: str, given: Mapping[str, Any] | None, /, **options: Any

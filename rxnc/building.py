@@ -25,6 +25,7 @@ from rxnc.compiler.syntax.printer import format_model
 from rxnc.compiler.syntax.reader import parse_program
 from rxnc.compiler.syntax.spelling import format_name
 from rxnc.execution import Located, execute
+from rxnc.layout import plural
 from rxnc.planning import Plan
 from rxnc.results import plain
 from rxnc.runtime.abi import VERSION, InputError, KernelImage, RxnError
@@ -81,7 +82,7 @@ def build(program: Program, output: Path, cpu: str | None = None) -> str:
     for path, data in ((output, linked), (header_path, header.write(description).encode())):
         with atomically(path) as file:
             file.write(data)
-    kernels = f"{len(images)} kernel{'s' * (len(images) != 1)} for {', '.join(levels)}"
+    kernels = f"{plural(len(images), 'kernel')} for {', '.join(levels)}"
     return "\nnote: ".join([f"wrote {output} and {header_path}: {kernels}", *notes])
 
 
@@ -119,7 +120,7 @@ def _try(plan: Plan[Any], requests: Sized) -> RxnError | None:
             fault = failure
         if time.monotonic() - began < _TRIAL_SECONDS:
             # With other numbers or data it may well succeed.
-            return None if references.has_any(plan.experiment) else fault
+            return None if references.labels_used(plan.experiment) else fault
         if len(requests) == known:
             return None
 
@@ -133,7 +134,7 @@ def _image(request: Request, level: str, number: int) -> KernelImage:
 
 def _suits_c(plan: Plan[Any]) -> bool:
     """Whether its runs follow from one row of inputs, with no help from Python."""
-    is_direct = plan.steady is None and not references.has_any(plan.experiment)
+    is_direct = plan.steady is None and not references.labels_used(plan.experiment)
     return is_direct and plan.experiment.verb in ("simulate", "estimate", "check")
 
 

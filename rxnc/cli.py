@@ -30,6 +30,17 @@ _STATEMENTS = click.option(
     metavar="STATEMENT",
     help="Add a declaration, or an experiment to run instead of the file's.",
 )
+_SEED = click.option(
+    "--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="By default drawn and printed."
+)
+_THREADS = click.option(
+    "--threads", type=click.IntRange(1, 4096), metavar="N", help="By default one for each core."
+)
+_JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON document only.")
+
+
+def _status(fault: RxnError) -> int:
+    return BAD_INPUT if isinstance(fault, InputError) else FAILED
 
 
 def _complain(fault: RxnError) -> None:
@@ -43,7 +54,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except RxnError as fault:
             _complain(fault)
-            sys.exit(BAD_INPUT if isinstance(fault, InputError) else FAILED)
+            sys.exit(_status(fault))
         except MemoryError:
             _complain(ExperimentError("there is not enough memory for this"))
             sys.exit(FAILED)
@@ -56,6 +67,9 @@ class _Commands(click.Group):
 @click.version_option(package_name="rxnc")
 def main() -> None:
     """Simulate and model-check biochemical reaction networks.
+
+    \b
+    rxnc run enzyme.rxn -e "simulate until 50 with runs = 100" --plot
 
     Exit status: 0 ran, 1 an experiment failed, 2 bad input, 3 a check was not true (--strict).
     """
@@ -90,6 +104,8 @@ def _settings(model: Model, assignments: Sequence[str]) -> Groups:
 
 
 def _chosen(experiments: Sequence[Experiment], only: Sequence[str]) -> Sequence[Experiment]:
+    from rxnc.references import with_sources
+
     labels = [experiment.label for experiment in experiments if experiment.label]
     for label in only:
         if label not in labels:
@@ -97,20 +113,25 @@ def _chosen(experiments: Sequence[Experiment], only: Sequence[str]) -> Sequence[
             raise InputError(f"no experiment is labelled `{label}`; {known}")
     if not experiments:
         raise InputError('there is no experiment to run; add one, such as -e "simulate until 10"')
-    return [experiment for experiment in experiments if not only or experiment.label in only]
+    return with_sources(experiments, [x for x in experiments if not only or x.label in only])
 
 
-@main.command()
+@main.command(short_help="Run a file's experiments.")
 @_FILE
 @_STATEMENTS
-@click.option("--only", multiple=True, metavar="LABEL", help="Run only this experiment.")
+@click.option(
+    "--only", multiple=True, metavar="LABEL", help="Run only this, and what it builds on."
+)
 @click.option("--set", "assignments", multiple=True, metavar="NAME=VALUE", help="Override a value.")
-@click.option("--seed", type=click.IntRange(0, 2**63 - 1), help="By default drawn and printed.")
-@click.option("--threads", type=click.IntRange(1, 4096), help="By default one for each core.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
+@_SEED
+@_THREADS
+@_JSON
 @click.option("--strict", is_flag=True, help="Exit with status 3 if a check is not true.")
 @click.option(
-    "--out", type=click.Path(path_type=Path), metavar="DIR", help="Store the results here."
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Write tables, pictures and a report here.",
 )
 @click.option("--plot", is_flag=True, help="Show a picture of each result.")
 @click.option("--resume", is_flag=True, help="Continue what --out holds.")
@@ -133,6 +154,7 @@ def run(
 
     \b
     rxnc run enzyme.rxn -e "estimate P(F[0, 25] (P > 165))" --set kp=0.2
+    rxnc run study.rxn --seed 1 --out results
     """
     from rxnc.execution import Interrupted
 
@@ -156,7 +178,7 @@ def run(
             break
         except RxnError as fault:
             _complain(fault)
-            statuses.add(BAD_INPUT if isinstance(fault, InputError) else FAILED)
+            statuses.add(_status(fault))
             if BAD_INPUT in statuses:
                 break
             continue
@@ -188,7 +210,7 @@ def _all_true(verdict: object) -> bool:
     return all(verdict) if isinstance(verdict, list) else bool(verdict)
 
 
-@main.command()
+@main.command(short_help="Check a file and print what it means.")
 @_FILE
 @_STATEMENTS
 @click.option("--equations", "view", flag_value="equations", help="The ODEs and the propensities.")
@@ -207,7 +229,7 @@ def show(file: Path, statements: Sequence[str], view: str | None) -> None:
     click.echo(VIEWS[view or "model"](_load(file, statements)))
 
 
-@main.command()
+@main.command(short_help="Compile a file to a shared library.")
 @_FILE
 @_STATEMENTS
 @click.option(
@@ -229,7 +251,7 @@ def build(file: Path, statements: Sequence[str], output: Path, cpu: str | None) 
     click.echo(build(_load(file, statements).program, output, cpu))
 
 
-@main.command()
+@main.command(short_help="Write a model as .rxn, SBML or Stan.")
 @click.argument("source", type=click.Path(path_type=Path))
 @click.argument("destination", type=click.Path(path_type=Path, dir_okay=False))
 @click.option("--force", is_flag=True, help="Replace DESTINATION if it exists.")
@@ -246,11 +268,11 @@ def convert(source: Path, destination: Path, force: bool, solver: str | None) ->
         click.echo(f"note: {note}", err=True)
 
 
-@main.command()
+@main.command(short_help="Weigh models against each other by their evidence.")
 @click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option("--seed", type=click.IntRange(0, 2**63 - 1), help="By default drawn and printed.")
-@click.option("--threads", type=click.IntRange(1, 4096), help="By default one for each core.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
+@_SEED
+@_THREADS
+@_JSON
 def compare(files: Sequence[Path], seed: int | None, threads: int | None, as_json: bool) -> None:
     """Weigh the `infer` experiments of FILES against each other, by their evidence.
 

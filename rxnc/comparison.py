@@ -16,6 +16,7 @@ from rxnc.compiler.ir.experiment import Experiment, Option
 from rxnc.conditions import data_and_space
 from rxnc.execution import Located, draw_seed
 from rxnc.layout import table
+from rxnc.references import with_sources
 from rxnc.results import plain
 from rxnc.runtime.abi import InputError
 from rxnc.runtime.control import Control
@@ -82,10 +83,9 @@ def _entries(file: Path) -> list[_Entry]:
     every = model.program.experiments
     chosen = [x for x in every if x.verb == "infer"]
     for i, original in enumerate(chosen or model.extended("infer", str(file)).program.experiments):
-        experiments = [experiment := _by_particles(original)]
-        for earlier in reversed(every[: every.index(original)] if chosen else ()):
-            if any(earlier.label == r.label for x in experiments for r in x.given_results):
-                experiments.insert(0, earlier)
+        experiment = _by_particles(original)
+        before = every[: every.index(original)] if chosen else ()
+        experiments = with_sources([*before, experiment], [experiment])
         with Located(experiment.span):
             space = space_of(plan := model.plans([original])[0])
             for name, prior in zip(space.names, space.priors, strict=True):

@@ -42,6 +42,8 @@ def equations(model: Model) -> str:
         lines.append(f"{format_expr(held)}' = {format_expr(rate)}")
     lines += [f"{format_expr(symbol(n))} = {format_expr(x.value)}" for n, x in source.lets.items()]
     lines += [f"# delayed: {describe(r)}" for r in source.reactions if r.delay is not None]
+    if assigned := dict.fromkeys(name for event in source.events for name, _ in event.assignments):
+        lines.append(f"# events also change {', '.join(format_expr(symbol(n)) for n in assigned)}")
 
     engine = default_engine(model)
     if engine != "ode" and source.reactions:

@@ -45,8 +45,8 @@ def _run(variables: dict[str, Any], line: str, cell: str) -> None:
         else:
             raise UsageError(f"`{name}` holds no model to extend")
         variables[name] = model
-        for result in model.run_all(seed=arguments.seed, threads=arguments.threads):
-            display(result)
+        for step in model.steps(model.program.experiments, (), arguments.seed):
+            display(step(arguments.threads, None))
     except RxnError as fault:
         # IPython prints this one without a traceback.
         raise UsageError(f"\n{fault}") from None

@@ -26,7 +26,7 @@ from rxnc.execution import draw_seed
 from rxnc.given import Groups
 from rxnc.planning import Plan
 from rxnc.results import HIDDEN, Result, plain
-from rxnc.runtime.abi import InputError
+from rxnc.runtime.abi import InputError, RxnError
 from rxnc.runtime.checkpoints import Checkpoints
 from rxnc.runtime.storage import atomically, claim, load_tree, save_tree
 
@@ -34,6 +34,11 @@ FORMAT = 1
 _RUN = "run.json"
 _OURS = re.compile(r"run\.json|report\.html|\d\d+-[\w-]+(\.checkpoint)?\.(json|npz|csv|png)")
 _RESULT = re.compile(r"(\d+)-[\w-]+\.json")
+
+
+def _picture(beside: Path) -> bytes | None:
+    path = beside.with_suffix(".png")
+    return path.read_bytes() if path.exists() else None
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -57,8 +62,7 @@ class StoredResult(Result):
 
     @property
     def picture(self) -> bytes | None:
-        path = self.path.with_suffix(".png")
-        return path.read_bytes() if path.exists() else None
+        return _picture(self.path)
 
     def plot(self) -> Any:
         """The stored picture."""
@@ -69,7 +73,7 @@ class StoredResult(Result):
         return axes.figure
 
     def to_pandas(self) -> Any:
-        return require("pandas", extra="tables").read_csv(self._view(".csv"))
+        return report.read_csv(self._view(".csv"))
 
     def _view(self, suffix: str) -> Path:
         if not (path := self.path.with_suffix(suffix)).exists():
@@ -201,7 +205,7 @@ class Folder:
         if not path.exists():
             return None
         result = _load_result(path)
-        self._sections[experiment] = report.titled(result, result.picture)
+        self._sections[experiment] = report.section(result, result.picture)
         if len(self._sections) == len(self._experiments):
             self._write_report()
         return result
@@ -234,15 +238,15 @@ class Folder:
         }
         _write_json(self.file(experiment, ".json"), document)
         self.file(experiment, ".checkpoint.npz").unlink(missing_ok=True)
-        self._sections[experiment] = report.titled(result, self._picture(experiment))
+        self._sections[experiment] = report.section(result, _picture(self.file(experiment, "")))
         self._write_report()
 
-    def _picture(self, experiment: Experiment) -> bytes | None:
-        path = self.file(experiment, ".png")
-        return path.read_bytes() if path.exists() else None
+    def note_failure(self, experiment: Experiment, fault: RxnError) -> None:
+        self._sections[experiment] = report.failure(str(fault))
+        self._write_report()
 
     def _write_report(self) -> None:
-        sections = (self._sections[e] for e in self._experiments if e in self._sections)
+        sections = [self._sections.get(experiment) for experiment in self._experiments]
         with atomically(self.path / "report.html") as file:
             file.write(report.page(self.run, self._equations, sections).encode())
 

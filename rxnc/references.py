@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from rxnc.compiler.diagnostics import SourceError, Span, did_you_mean, error
@@ -27,8 +27,21 @@ def _all(experiment: Experiment) -> tuple[Reference, ...]:
     )
 
 
-def has_any(experiment: Experiment) -> bool:
-    return bool(_all(experiment))
+def labels_used(experiment: Experiment) -> list[str]:
+    """With the word after `start`, which may be a label too."""
+    start = experiment.options.get("start")
+    started = [start.value] if start and isinstance(start.value, str) else []
+    return [*(reference.label for reference in _all(experiment)), *started]
+
+
+def with_sources(every: Sequence[Experiment], chosen: Collection[Experiment]) -> list[Experiment]:
+    """The chosen experiments and those whose results they use, in the order of `every`."""
+    kept, wanted = list[Experiment](), set[str | None]()
+    for experiment in reversed(every):
+        if experiment in chosen or experiment.label in wanted:
+            kept.insert(0, experiment)
+            wanted = wanted - {experiment.label} | set(labels_used(experiment))
+    return kept
 
 
 def _unknown(reference: Reference, labels: Iterable[str]) -> SourceError:

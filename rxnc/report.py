@@ -5,17 +5,21 @@ from __future__ import annotations
 import base64
 import html
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rxnc import pictures
+from rxnc.compiler.extras import require
+from rxnc.results import heading
 from rxnc.runtime.abi import InputError
 from rxnc.runtime.storage import atomically
 
 _LONGEST_LISTING = 200_000
 # A missing extra, or numbers that leave nothing to draw.
 _CANNOT_RENDER = (InputError, ValueError, ArithmeticError)
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r']")
+"""What a spreadsheet would take for a formula, or for text that is marked as text already."""
 _STYLE = """
 body { font: 16px/1.45 system-ui, sans-serif; max-width: 62em; margin: 2em auto; padding: 0 1em; }
 pre { background: #f5f5f2; padding: 0.8em; overflow: auto; max-height: 32em; font-size: 13.5px; }
@@ -24,31 +28,52 @@ h2 { border-top: 1px solid #ccc; padding-top: 1em; }
 img { max-width: 100%; }
 summary { cursor: pointer; font-weight: 600; }
 td, th { text-align: left; padding-right: 1.5em; }
+li { font: 14px/1.6 ui-monospace, monospace; overflow-wrap: anywhere; }
+@media print { pre { max-height: none; white-space: pre-wrap; } }
 """
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_UNANSWERED = "<p><strong>No answer.</strong> This experiment failed, or has not finished.</p>"
+_UNFINISHED = "<p><strong>No answer.</strong> This experiment has not finished.</p>"
 _GUARANTEES = {
     "exact": "exact: the stated error bound holds at this number of runs, whatever the true value",
     "asymptotic": "asymptotic: the stated error bound holds only in the limit of many runs",
     "bayesian": "Bayesian: the statement rests on a prior",
-    "deterministic": "deterministic: there is no randomness, so only the solver's error remains",
+    "deterministic": "deterministic: no sampling error; each run has only the solver's error",
     "none": "none: no error bound is claimed",
+}
+_LIKELIHOOD = "asymptotic: the intervals hold in the limit of much data, if the optimum is global"
+# For the verbs whose results have no key `guarantee`.
+_BY_VERB = {
+    "simulate": "none: these are the engine's paths, and a mean has the error of its runs",
+    "monitor": "deterministic: it is of the recorded samples, and their interpolation",
+    "evaluate": "deterministic: no sampling error; only the solver's error remains",
+    "fit": _LIKELIHOOD,
+    "profile": _LIKELIHOOD,
+    "infer": "Bayesian: the posterior rests on the priors, and on the sampler having converged",
 }
 
 
-def _inert(cell: Any) -> Any:
-    """A spreadsheet takes text that starts with one of these signs for a formula."""
-    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
+def _each_text(frame: Any, change: Callable[[str], str]) -> Any:
+    def changed(cell: Any) -> Any:
+        return change(cell) if isinstance(cell, str) else cell
+
+    frame = frame.rename(columns=changed)
+    texts = frame.select_dtypes(exclude=["number", "bool"]).columns
+    frame[texts] = frame[texts].map(changed)
+    return frame
 
 
 def csv(result: Any) -> bytes:
     frame = result.to_pandas()
     if frame.index.dtype.kind not in "iu":
         frame = frame.reset_index(names=frame.index.name or "name")
-    frame = frame.rename(columns=_inert)
-    texts = frame.select_dtypes(exclude=["number", "bool"]).columns
-    frame[texts] = frame[texts].map(_inert)
+    frame = _each_text(frame, lambda text: f"'{text}" if _FORMULA.match(text) else text)
     return bytes(frame.to_csv(index=False).encode("utf-8-sig"))
+
+
+def read_csv(path: Path) -> Any:
+    # A parameter may be called `NA`.
+    frame = require("pandas", extra="tables").read_csv(path, keep_default_na=False, na_values=[""])
+    return _each_text(frame, lambda text: text.removeprefix("'"))
 
 
 def write_views(result: Any, stem: Path) -> list[str]:
@@ -66,40 +91,39 @@ def write_views(result: Any, stem: Path) -> list[str]:
 
 
 def _listing(text: str) -> str:
-    cut = f"\n… and {len(text) - _LONGEST_LISTING:,} more characters" * (
-        len(text) > _LONGEST_LISTING
-    )
-    return f"<pre>{html.escape(text[:_LONGEST_LISTING])}{cut}</pre>"
+    if (more := len(text) - _LONGEST_LISTING) > 0:
+        text = f"{text[:_LONGEST_LISTING]}\n… and {more:,} more characters"
+    return f"<pre>{html.escape(text)}</pre>"
+
+
+def _guarantees(result: Any) -> list[str]:
+    if result.kind in _BY_VERB:
+        return [_BY_VERB[result.kind]]
+    kinds = result.guarantee if isinstance(result.guarantee, list) else [result.guarantee]
+    return [_GUARANTEES[kind] for kind in dict.fromkeys(kinds) if kind]
 
 
 def section(result: Any, picture: bytes | None) -> str:
     """A result's answer, guarantee and picture."""
     parts = [_listing("\n".join(line.removeprefix("  ") for line in str(result).split("\n")[1:]))]
-    kinds = getattr(result, "guarantee", None)
-    for kind in dict.fromkeys(kinds if isinstance(kinds, list) else [kinds]):
-        if kind in _GUARANTEES:
-            parts.append(f"<p>Guarantee: {_GUARANTEES[kind]}.</p>")
+    parts += [f"<p>Guarantee: {text}.</p>" for text in _guarantees(result)]
     if picture:
         source = f"data:image/png;base64,{base64.b64encode(picture).decode()}"
         parts.append(f'<img src="{source}" alt="{html.escape(result.heading)}">')
     return "\n".join(parts)
 
 
-def _title(heading: str) -> str:
-    return f"<h2>{html.escape(heading)}</h2>\n"
+def failure(why: str) -> str:
+    return f"<p><strong>No answer.</strong> This experiment failed.</p>{_listing(why)}"
 
 
-def titled(result: Any, picture: bytes | None) -> str:
-    return _title(result.heading) + section(result, picture)
+def _questions(run: Mapping[str, Any], sections: Sequence[str | None]) -> Iterator[str]:
+    for number, (title, body) in enumerate(zip(_titles(run), sections, strict=True), start=1):
+        yield f'<h2 id="q{number}">{title}</h2>\n{body or _UNFINISHED}'
 
 
-def _every_question(run: Mapping[str, Any], sections: Iterable[str]) -> Iterator[str]:
-    """The sections, and in its place each experiment that has none."""
-    waiting = list(sections)
-    for label, statement in run["experiments"]:
-        title = _title(f"{label}: {statement}" if label else statement)
-        is_answered = waiting and waiting[0].startswith(title)
-        yield waiting.pop(0) if is_answered else title + _UNANSWERED
+def _titles(run: Mapping[str, Any]) -> list[str]:
+    return [html.escape(heading(label, statement)) for label, statement in run["experiments"]]
 
 
 def notebook_view(result: Any) -> str:
@@ -110,23 +134,25 @@ def notebook_view(result: Any) -> str:
     return f"<div><b><code>{html.escape(result.heading)}</code></b>{section(result, picture)}</div>"
 
 
-def page(run: Mapping[str, Any], equations: str, sections: Iterable[str]) -> str:
+def page(run: Mapping[str, Any], equations: str, sections: Sequence[str | None]) -> str:
+    """`sections` has an entry for each experiment of the run."""
     facts = {
         "rxnc": run["rxnc"],
         "seed": run["seed"],
         **{f"--set {k}": x for k, x in run["settings"].items()},
     }
     rows = (f"<tr><th>{html.escape(k)}<td>{html.escape(str(x))}" for k, x in facts.items())
+    links = (f'<li><a href="#q{i}">{title}</a>' for i, title in enumerate(_titles(run), start=1))
     return "\n".join(
         [
             '<!doctype html><html lang="en"><meta charset="utf-8">',
             '<meta name="viewport" content="width=device-width">',
             f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
             f"<title>rxnc report</title><style>{_STYLE}</style><h1>rxnc report</h1>",
-            f"<table>{''.join(rows)}</table>",
+            f"<table>{''.join(rows)}</table><ol>{''.join(links)}</ol>",
             f"<details open><summary>Model</summary>{_listing(run['model'])}</details>",
             f"<details open><summary>Equations</summary>{_listing(equations)}</details>",
-            *_every_question(run, sections),
+            *_questions(run, sections),
             "</html>",
         ]
     )

@@ -16,6 +16,7 @@ from rxnc.compiler.syntax.printer import format_model
 from rxnc.equations import equations, named
 from rxnc.execution import Located
 from rxnc.planning import Plan
+from rxnc.results import heading
 from rxnc.variants import Variants
 
 
@@ -25,9 +26,7 @@ def _model(model: Model) -> str:
     lines = [format_model(program.model).rstrip(), ""]
     lines += [f"# {note}" for note in program.model.notes]
     lines.append(f"# default engine: {Variants(program.model).default_engine}")
-    for plan in plans:
-        label = f"{plan.experiment.label}: " if plan.experiment.label else ""
-        lines.append(label + plan.experiment.span.text)
+    lines += [heading(plan.experiment.label, plan.experiment.span.text) for plan in plans]
     return "\n".join(lines)
 
 

@@ -110,3 +110,13 @@ def test_clearing_the_cache_leaves_other_files(tmp_path, monkeypatch):
     assert " 0 entries" not in command("cache").stdout
     assert " 0 entries" in command("cache", "--clear").stdout
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_only_runs_what_the_chosen_experiment_builds_on(tmp_path):
+    (tmp_path / "m.rxn").write_text(
+        "param k = 1\nvar x = k\nother: simulate until 1\n"
+        "best: maximize E(at[1](x)) over k in [0, 3]\nthen_run: simulate until 1 given best"
+    )
+    best, last = results(command("run", tmp_path / "m.rxn", "--json", "--only", "then_run"))
+    assert best["label"] == "best"
+    assert last["mean"]["x"][0] == pytest.approx(3, abs=0.01)

@@ -17,7 +17,7 @@ def test_an_example_runs(path):
     model = rxnc.load(path)
     assert model.program.model.states
     for plan in model.plans(model.program.experiments):
-        if plan.experiment.verb not in SEARCHES and not references.has_any(plan.experiment):
+        if plan.experiment.verb not in SEARCHES and not references.labels_used(plan.experiment):
             result = model.run(plan.statement, seed=1, threads=1, time_limit=0.1)
             assert result.to_dict()["kind"] == plan.experiment.verb
             assert result.describe()

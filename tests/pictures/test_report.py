@@ -11,6 +11,7 @@ import rxnc
 from support.commands import command
 
 STUDY = Path(__file__).with_name("study.rxn")
+SPREADS = ["sd(<b>S</b>)", "sd(=P$_{$)"]
 
 
 @pytest.fixture(scope="module")
@@ -49,11 +50,19 @@ def test_the_report_stands_alone_and_names_stay_text(folder):
     assert not {"script", "b", "link"} & {tag for tag, _ in page.tags}
     for expected in ("<script>alert(1)</script>", "`<b>S</b>`' = ", "Guarantee: exact"):
         assert expected in page.text
+    assert page.text.count("Guarantee: ") == len(sources)
 
 
 def test_no_cell_is_a_formula(folder):
     with open(folder / "01-simulate.csv", encoding="utf-8-sig") as file:
-        assert next(csv.reader(file)) == ["time", "<b>S</b>", "'=P$_{$"]
+        assert next(csv.reader(file)) == ["time", "<b>S</b>", "'=P$_{$", *SPREADS]
+
+
+def test_the_table_of_an_ensemble_has_its_spread(folder):
+    result = rxnc.load_results(folder)[0]
+    table = result.to_pandas()
+    assert table["=P$_{$"].tolist() == result.mean["=P$_{$"]
+    assert table[SPREADS[1]].tolist() == result.sd["=P$_{$"]
 
 
 def test_tables_by_parameter_keep_the_names(folder):
@@ -68,16 +77,19 @@ def test_the_report_shows_an_experiment_that_failed(tmp_path):
     page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
     assert f"{hopeless}\nNo answer." in page.text
     assert page.text.count("No answer.") == 1
+    assert "no path of 10 satisfies" in page.text
 
 
-def test_each_condition_of_a_data_set_has_its_own_curve():
+def test_each_condition_has_its_own_curve_between_the_measurements():
     text = "param dose = 1\nvar x = dose\nx' = -x\nobserve x ~ normal(x, 1)\n"
     model = rxnc.compile(text + 'data d = "d.csv" given dose = column(dose)')
     table = {"time": [0, 0, 1, 1], "dose": [1, 2, 1, 2], "x": [1, 2, 0, 1]}
     axes = model.run("evaluate d", data=table).plot().axes[0]
     plt.close("all")
-    curves = [line.get_ydata() for line in axes.lines if line.get_linestyle() == "-"]
-    assert np.allclose(curves, np.outer([1, 2], [1, np.exp(-1)]))
+    curves = [line.get_data() for line in axes.lines if line.get_linestyle() == "-"]
+    for dose, (time, values) in zip([1, 2], curves, strict=True):
+        assert len(time) > 100
+        assert values == pytest.approx(dose * np.exp(-time), rel=1e-4)
 
 
 def test_a_witness_picture_shades_its_window_and_labels_its_axes():
