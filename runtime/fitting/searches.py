@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import math
-import warnings
+from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from rxnc.runtime.control import Control
+from rxnc.runtime.fitting.cmaes import Distribution
 from rxnc.runtime.kernel import Reals
 
 Function = Callable[[Reals], Reals]
@@ -26,8 +27,6 @@ class Found(NamedTuple):
     point: Reals
     value: float
     """The least that was seen, so it is biased if the function is noisy. Infinite if none was."""
-    centre: Reals
-    """The median of the last population's better half: the answer to take under noise."""
     evaluations: int
 
 
@@ -45,12 +44,17 @@ class _SpentError(Exception):
 class _Ledger:
     """The function as a method sees it. It keeps the best point, and ends the search."""
 
-    def __init__(self, function: Function, dimensions: int, budget: int, control: Control) -> None:
-        self._function, self._control = function, control
+    def __init__(
+        self,
+        function: Function,
+        dimensions: int,
+        budget: int,
+        control: Control,
+        start: Start | None,
+    ) -> None:
+        self._function, self._control, self.start = function, control, start
         self.dimensions, self.budget, self.spent = dimensions, budget, 0
         self.point, self.value = np.full(dimensions, 0.5), math.inf
-        self.last = self.point[None], np.zeros(1)
-        self.start: Start | None = None
 
     def __call__(self, points: Reals) -> Reals:
         if self.spent >= self.budget or self._control.stop_reason:
@@ -60,7 +64,7 @@ class _Ledger:
         values = np.where(np.isfinite(values), values, math.inf)
         if values.min() < self.value:
             self.point, self.value = points[values.argmin()], float(values.min())
-        self.spent, self.last = self.spent + len(points), (points, values)
+        self.spent += len(points)
         self._control.attend(self.spent, self.budget)
         return np.minimum(values, _WORST)
 
@@ -74,26 +78,16 @@ class _Ledger:
 
 
 def _cmaes(ledger: _Ledger, rng: np.random.Generator) -> None:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        import cma
-    # The library does not support a single dimension, so an idle one is added.
-    dimensions = max(ledger.dimensions, 2)
-    settings = {
-        "popsize": ledger.population // 2,
-        "maxstd": 0.5,
-        "randn": lambda *shape: rng.standard_normal(shape),
-        "seed": math.nan,
-        "tolfun": _FLAT,
-        "tolflatfitness": 10,
-        "verbose": -9,
-        "signals_filename": "",
-    }
-    centre, spread = ledger.start or (rng.uniform(0.25, 0.75, dimensions), 0.25)
-    strategy = cma.CMAEvolutionStrategy(np.resize(centre, dimensions), spread, settings)
-    while not strategy.stop():
-        points = strategy.ask()
-        strategy.tell(points, ledger(_folded(np.array(points)[:, : ledger.dimensions])).tolist())
+    size = ledger.population // 2
+    start = ledger.start or Start(rng.uniform(0.25, 0.75, ledger.dimensions), 0.25)
+    distribution = Distribution(*start, size)
+    bests = deque([math.inf], maxlen=10 + 30 * ledger.dimensions // size)
+    while not distribution.has_collapsed:
+        values = ledger(_folded(distribution.draw(rng)))
+        bests.append(values.min())
+        if max(bests) - min(bests) < _FLAT:
+            return
+        distribution.adapt(values)
 
 
 def _folded(points: Reals) -> Reals:
@@ -197,10 +191,7 @@ def minimize(
     start: Start | None = None,
 ) -> Found:
     """Runs one of `SEARCHES` until it converges, has seen `budget` points or is stopped."""
-    ledger = _Ledger(function, dimensions, budget, control)
-    ledger.start = start
+    ledger = _Ledger(function, dimensions, budget, control, start)
     with contextlib.suppress(_SpentError):
         SEARCHES[method](ledger, rng)
-    points, values = ledger.last
-    better = points[np.argsort(values, kind="stable")[: (len(points) + 1) // 2]]
-    return Found(ledger.point, ledger.value, np.median(better, axis=0), ledger.spent)
+    return Found(ledger.point, ledger.value, ledger.spent)

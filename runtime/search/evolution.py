@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 
 import numpy as np
 
@@ -29,8 +30,11 @@ class Record:
         self._merits, self.age = (-np.inf,), 0
 
     def update(self, merits: Reals) -> None:
-        best = max(map(tuple, merits))
-        is_new = best > self._merits and not np.allclose(best, self._merits, _TOLERANCE, 0)
+        best = tuple(max(merits.tolist()))
+        pairs = zip(best, self._merits, strict=False)
+        is_new = best > self._merits and not all(
+            math.isclose(*x, rel_tol=_TOLERANCE) for x in pairs
+        )
         self._merits, self.age = (best, 0) if is_new else (self._merits, self.age + 1)
 
 
@@ -55,13 +59,15 @@ def _descend(method: str, trials: Trials, start: Start, rng: np.random.Generator
 
     def losses(points: Reals) -> Reals:
         standings = trials.compare(points)
-        record.update(trials.goal.merits(standings))
-        width = np.ptp(trials.best(points, standings, len(points) // 2), axis=0).max()
+        ranks = trials.goal.ranks(standings)
+        better = np.argsort(ranks, kind="stable")[: len(points) // 2]
+        record.update(trials.goal.merits(standings[better[:1]]))
+        width = np.ptp(points[better], axis=0).max()
         is_idle = not is_random and record.age > 20 + 3 * trials.dimensions
         if trials.has_spent() or is_idle or width < (_NARROW_RANDOM if is_random else _NARROW):
             raise _DoneError
         # Falling from round to round, so that the method's own tolerances never end the search.
-        return np.asarray(trials.goal.ranks(standings) - trials.spent, np.float64)
+        return np.asarray(ranks - trials.spent, np.float64)
 
     with contextlib.suppress(_DoneError):
         unwatched = Control(trials.surface.control.seed)

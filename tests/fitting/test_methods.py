@@ -155,3 +155,11 @@ def test_a_likelihood_with_only_values_is_differenced():
     assert found.curvature[0] == pytest.approx(np.array([[222, -200], [-200, 200]]), rel=1e-4)
     best = estimate(Objective(likelihood, box), Strategy(starts=4), np.zeros((1, 2)), Control(1))
     assert best.natural == pytest.approx([1, 1], abs=1e-3)
+
+
+def test_cmaes_learns_the_shape_of_a_narrow_valley():
+    rng = np.random.default_rng(1)
+    axes = np.linalg.qr(rng.normal(size=(6, 6)))[0] * np.geomspace(1, 1000, 6)
+    found = minimize("cmaes", lambda x: (((x - 0.3) @ axes) ** 2).sum(1), 6, 10**5, rng, Control(1))
+    assert found.point == pytest.approx(np.full(6, 0.3), abs=1e-3)
+    assert found.evaluations < 4000
