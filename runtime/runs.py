@@ -70,7 +70,8 @@ class Runs:
         self.stopped: str | None = None
         self._at_step_limit = 0
         self._lanes = self.manifest.lanes * control.executor.workers
-        self._batch_runs = 64 * self._lanes
+        self.batch_runs = 64 * self._lanes
+        """The most runs in the next batch. It grows while batches are quick."""
 
     def skip(self, runs: int, at_step_limit: int) -> None:
         """Goes on as if the first runs had been taken, for an experiment that is resumed."""
@@ -83,11 +84,11 @@ class Runs:
         filling = min(self._lanes, _MAX_BATCH_SAMPLES // samples)
         fitting = max(_USUAL_BATCH_SAMPLES // samples, filling, 1)
         while self.taken < goal and not self.stopped:
-            size = min(self._batch_runs, _MAX_BATCH_RUNS, fitting)
+            size = min(self.batch_runs, _MAX_BATCH_RUNS, fitting)
             began = time.monotonic()
             batch = self._simulate(min(size, goal - self.taken), goal)
             if time.monotonic() - began < 1 and batch.size == size:
-                self._batch_runs = 8 * size
+                self.batch_runs = 8 * size
             self.taken += batch.size
             if batch.size:
                 yield batch

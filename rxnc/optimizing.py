@@ -236,14 +236,9 @@ def _estimate(plan: Plan[Options], surface: Surface, point: Reals, runs: int) ->
     size, mean = int(summary.finished[0]), float(summary.mean[0, -1])
     if size and not surface.is_random:
         return means.Mean(mean, (mean, mean), "deterministic")
-    if size and not math.isfinite(mean):
-        note = "at this point the quantity is infinite or undefined in some runs"
-        return means.Mean(mean, (-math.inf, math.inf), "none", note)
-    moments = means.Moments(size, mean if size else 0.0, float(summary.variance[0, -1]))
-    found = means.of_moments(
-        moments, int(summary.unfinished[0]), known, 1 - plan.options.confidence
-    )
-    return found if size else found._replace(estimate=math.nan)
+    moments = means.Moments(size, mean, float(summary.variance[0, -1]))
+    alpha = 1 - plan.options.confidence
+    return means.of_moments(moments, int(summary.unfinished[0]), known, alpha)
 
 
 def _notes(trials: Trials, winner: Reals, feasible: bool | None) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -132,11 +132,17 @@ def settled(plan: Plan[Any], names: Sequence[str]) -> dict[Expr, Expr]:
     return found
 
 
-def rows_at(plan: Plan[Any], space: Space, points: Reals) -> Reals:
-    """Rows for `Plan.runs`, one for each point."""
-    rows = plan.inputs.table.repeat(len(points), axis=0)
-    rows[:, [input_of(plan, name).value for name in space.names]] = points
-    for node, formula in _followers(plan, space.names).items():
-        leaves = {leaf: rows[:, leaf.value] for leaf in find("input", formula)}
-        rows[:, node.value] = evaluate(formula, leaves)
-    return rows
+def row_maker(plan: Plan[Any], space: Space) -> Callable[[Reals], Reals]:
+    """A function that gives a row for `Plan.runs` at each of some points."""
+    slots = [input_of(plan, name).value for name in space.names]
+    followers = _followers(plan, space.names)
+
+    def rows_at(points: Reals) -> Reals:
+        rows = plan.inputs.table.repeat(len(points), axis=0)
+        rows[:, slots] = points
+        for node, formula in followers.items():
+            leaves = {leaf: rows[:, leaf.value] for leaf in find("input", formula)}
+            rows[:, node.value] = evaluate(formula, leaves)
+        return rows
+
+    return rows_at

@@ -68,10 +68,10 @@ def counts_molecules(plan: Plan[Any], space: Space) -> Flags:
 
 
 def surface_of(plan: Plan[Any], space: Space, query: Query, control: Control) -> Surface:
-    is_whole = counts_molecules(plan, space)
+    is_whole, rows_at = counts_molecules(plan, space), searching.row_maker(plan, space)
 
     def open_runs(points: Reals, **task: Any) -> Runs:
-        rows = searching.rows_at(plan, space, np.where(is_whole, np.round(points), points))
+        rows = rows_at(np.where(is_whole, np.round(points), points) if is_whole.any() else points)
         return plan.runs(query, control, rows=rows, keeps_failures=True, **task)
 
     is_random = plan.variant.kernel(query)[0].manifest.is_random
@@ -83,7 +83,7 @@ def as_batch(plan: Plan[Any], space: Space, points: Reals) -> Plan[Any]:
     """The plan as if `given` had listed these points."""
     batch = copy.copy(plan)
     batch.inputs = copy.copy(plan.inputs)
-    batch.inputs.table = searching.rows_at(plan, space, points)
+    batch.inputs.table = searching.row_maker(plan, space)(points)
     batch.rows = batch.inputs.rows = Rows((dict(zip(space.names, points.T, strict=True)),))
     return batch
 

@@ -21,6 +21,8 @@ def mean_of_known(values: Reals, axis: int = -1) -> Any:
     """Leaves NaN out, and is NaN where there is nothing else."""
     is_known = ~np.isnan(values)
     with np.errstate(all="ignore"):
+        if is_known.all():
+            return values.sum(axis) / values.shape[axis]
         return np.where(is_known, values, 0).sum(axis) / is_known.sum(axis)
 
 
@@ -43,10 +45,10 @@ class Measure(NamedTuple):
 
     def mean(self, values: Reals) -> Reals:
         """For each point. NaN if any of its runs is unfinished or has no value."""
-        counts = np.ones(values.shape[:-1], bool)
-        if self.condition is not None:
-            counts = values[..., self.condition] != 0
         with np.errstate(all="ignore"):
+            if self.condition is None:
+                return np.asarray(values[..., self.value].sum(-1) / values.shape[-2])
+            counts = values[..., self.condition] != 0
             return np.asarray(np.where(counts, values[..., self.value], 0).sum(-1) / counts.sum(-1))
 
     def is_favourable(self, values: Reals) -> Flags:
@@ -68,10 +70,13 @@ class Measure(NamedTuple):
         """
         if self.robustness is None:
             return self.sign * self.mean(values), np.zeros(len(values))
-        share, margins = self.is_favourable(values).mean(-1), np.sort(self.margins(values))
-        tail = math.ceil(_TAIL * margins.shape[-1])
-        ends = [margins[:, -tail:].mean(-1), margins[:, :tail].mean(-1)]
-        return share, np.select([share == 0, share == 1], ends)
+        share, margin = self.is_favourable(values).mean(-1), np.zeros(len(values))
+        if (is_unanimous := share % 1 == 0).any():
+            margins = np.sort(self.margins(values)[is_unanimous])
+            tail = math.ceil(_TAIL * margins.shape[-1])
+            ends = margins[:, :tail].mean(-1), margins[:, -tail:].mean(-1)
+            margin[is_unanimous] = np.where(share[is_unanimous], *ends)
+        return share, margin
 
     def utility(self, values: Reals) -> Reals:
         """For each run, a number whose mean shows the way to a better level."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from rxnc.runtime.space import Space
 from rxnc.runtime.synthesis.surface import Failures, Surface
 
 _BLOCK, _LEAST_BLOCKS, _LOOK_RATIO = 256, 24, 1.5
+_RUNS_TOGETHER = 2**15
 # A quantile of exactly 0 or 1 may be infinite.
 _EDGE = 2.0**-40
 NO_VALUE = (
@@ -49,60 +51,77 @@ def _from_priors(space: Space, shares: Reals) -> Reals:
     return np.array([prior.quantile(column) for prior, column in columns]).T
 
 
-def _block(surface: Surface, measure: Measure, runs: int, number: int) -> Reals:
-    """Saltelli's design on a newly scrambled Sobol sequence: the mean, the variance of the mean
-    over the priors, that of a run about its mean, and the first-order and total effects.
+def _scrambled(sequence: Reals, copies: int, rng: np.random.Generator) -> Reals:
+    """Copies of a block of a Sobol sequence, one after another, each with its own random linear
+    scramble and digital shift (Matoušek, 1998). SciPy's takes longer than a block's runs."""
+    axes = sequence.shape[1]
+    images = rng.integers(2**52, size=(copies, 1, axes))
+    for digit in (2**52 // _BLOCK << place for place in range(_BLOCK.bit_length() - 1)):
+        column = digit + rng.integers(digit, size=(copies, 1, axes))
+        images = np.hstack([images, images ^ column])
+    places = (sequence * _BLOCK).astype(np.intp)
+    return np.asarray(images[:, places, np.arange(axes)].reshape(-1, axes) / 2**52)
+
+
+def _blocks(
+    surface: Surface, measure: Measure, runs: int, sequence: Reals, first: int, count: int
+) -> tuple[Sequence[Any], Failures]:
+    """A row for each of some blocks of Saltelli's design: the mean, the variance of the mean over
+    the priors, that of a run about its mean, and the first-order and total effects.
 
     Each point has two independent sets of runs, and only products of one set with the other are
     used, so noise adds to no effect. Points that differ in one name share their random numbers.
     """
-    from scipy.stats import qmc
-
-    space, count = surface.space, len(surface.space.names)
-    sequence = qmc.Sobol(2 * count, seed=np.random.default_rng([surface.control.seed, number]))
-    a, b = (_from_priors(space, part) for part in np.hsplit(sequence.random(_BLOCK), 2))
-    noises = []
+    space, noises = surface.space, []
+    shares = _scrambled(sequence, count, np.random.default_rng([surface.control.seed, first]))
+    a, b = (_from_priors(space, part) for part in np.hsplit(shares, 2))
 
     def halves(points: Reals, stream: int) -> Reals:
+        """[half][block][point]"""
         values, _, failures = surface.sample(points, runs, stream)
-        parts = np.array_split(values, 2, axis=1) if runs > 1 else [values, values]
-        means = np.array([measure.mean(part) for part in parts])
+        parts = np.array_split(values, 2, axis=1) if runs > 1 else [values]
+        means = np.array([measure.mean(part) for part in parts])[[0, -1]]
         missing = np.flatnonzero(~np.isfinite(means).all(0))
         if missing.size and not surface.control.stop_reason:
             raise ExperimentError(
                 f"Sobol indices need a value wherever the priors reach, but at "
                 f"{describe(space.names, points[missing[0]])}: {failures.get(missing[0], NO_VALUE)}"
             )
-        noises.append(mean_of_known((measure.per_run(parts[0]) - means[1][:, None]) ** 2).mean())
-        return means
+        squares = mean_of_known((measure.per_run(parts[0]) - means[1][:, None]) ** 2)
+        noises.append(squares.reshape(count, _BLOCK).mean(1))
+        return means.reshape(2, count, _BLOCK)
 
-    at_a, at_b = halves(a, 2 * number), halves(b, 2 * number + 1)
-    mixed = [halves(np.where(is_own, b, a), 2 * number) for is_own in np.eye(count, dtype=bool)]
-    changes, both = np.array(mixed) - at_a, np.hstack([at_a, at_b])
-    centred = both - both.mean()
-    first = ((at_b - both.mean()) * changes).mean((1, 2))
-    total = (changes[:, 0] * changes[:, 1]).mean(1) / 2
+    at_a, at_b = halves(a, 2 * first), halves(b, 2 * first + 1)
+    both = np.concatenate([at_a, at_b], axis=2)
+    mean = both.mean((0, 2))
+    centred, alone, total = both - mean[:, None], [], []
+    for is_own in np.eye(len(space.names), dtype=bool):
+        change = halves(np.where(is_own, b, a), 2 * first) - at_a
+        alone.append(np.einsum("hbp,hbp->b", centred[..., _BLOCK:], change) / (2 * _BLOCK))
+        total.append(np.einsum("bp,bp->b", *change) / (2 * _BLOCK))
     # Those squares include the error of the other half's mean.
-    noise = np.mean(noises) / (1 + 1 / max(runs // 2, 1))
-    return np.array([both.mean(), (centred[0] * centred[1]).mean(), noise, *first, *total])
+    noise = np.mean(noises, axis=0) / (1 + 1 / max(runs // 2, 1))
+    return [np.column_stack([mean, (centred[0] * centred[1]).mean(1), noise, *alone, *total])], {}
 
 
 def sobol(
     surface: Surface, measure: Measure, runs: int, error: float, most: int, alpha: float
 ) -> Indices:
     """Adds independent blocks until every interval is narrow enough. Their scatter gives those."""
+    from scipy.stats import qmc
+
     memo, count = surface.control.memo(), len(surface.space.names)
+    sequence = qmc.Sobol(2 * count, scramble=False).random(_BLOCK)
     blocks: list[Reals] = []
     goal, notes = _LEAST_BLOCKS, []
     last = max(most // (_BLOCK * (count + 2) * runs), 2)
-
-    def next_block() -> tuple[Sequence[Any], Failures]:
-        return [_block(surface, measure, runs, len(blocks))], {}
-
     while True:
-        while len(blocks) < min(goal, last) and not surface.control.stop_reason:
-            (block,), _ = surface.step(memo, next_block)
-            blocks += [] if surface.control.stop_reason else [block]
+        while (left := min(goal, last) - len(blocks)) and not surface.control.stop_reason:
+            # A stop loses the blocks under way, so they are few beside those that are done.
+            size = max(min(left, len(blocks) // 4, _RUNS_TOGETHER // (_BLOCK * runs)), 1)
+            compute = partial(_blocks, surface, measure, runs, sequence, len(blocks), size)
+            (rows,), _ = surface.step(memo, compute)
+            blocks += [] if surface.control.stop_reason else list(rows)
         if len(blocks) < 2:
             raise ExperimentError("there were too few runs for any index when it was stopped")
         table = np.array(blocks)

@@ -17,6 +17,7 @@ _FIRST_LOOK = 1000
 _LOOK_RATIO = 1.5
 # The number of runs near which the confidence sequence is tightest, up to a factor of ten.
 _MIXTURE_RUNS = 100
+_NOT_FINITE = "the quantity is infinite, undefined or huge in some runs"
 
 
 class Range(NamedTuple):
@@ -38,6 +39,11 @@ class Moments(NamedTuple):
     size: int
     mean: float
     variance: float
+
+    @property
+    def is_finite(self) -> bool:
+        """As far as there are values enough to say."""
+        return not self.size or math.isfinite(self.variance if self.size > 1 else self.mean)
 
     def with_copies(self, value: float, copies: int) -> Moments:
         if not (copies and self.size):
@@ -112,6 +118,8 @@ def _asymptotic(moments: Moments, unfinished: int, known: Range, alpha: float) -
 def of_moments(
     moments: Moments, unfinished: int, known: Range, alpha: float, is_cut: bool = False
 ) -> Mean:
+    if not moments.is_finite:
+        return Mean(moments.mean, (-math.inf, math.inf), "none", _NOT_FINITE)
     if math.isfinite(known.width):
         return _exact(moments, unfinished, known, alpha, is_cut)
     return _asymptotic(moments, unfinished, known, alpha)
@@ -120,9 +128,8 @@ def of_moments(
 def summarise(samples: Samples, known: Range, alpha: float) -> Mean:
     mean, sd = map(float, samples.values.moments())
     moments = Moments(samples.values.count, mean, sd * sd)
-    if samples.not_finite or (moments.size > 1 and not math.isfinite(moments.variance)):
-        note = "the quantity is infinite, undefined or huge in some runs; see `not_finite`"
-        return Mean(mean, (-math.inf, math.inf), "none", note)
+    if samples.not_finite:
+        return Mean(mean, (-math.inf, math.inf), "none", f"{_NOT_FINITE}; see `not_finite`")
     return of_moments(moments, samples.unfinished, known, alpha, samples.stopped is not None)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -17,7 +18,7 @@ MAX_BOXES = 2**18
 
 
 def volumes(boxes: Reals) -> Reals:
-    return np.asarray(np.prod(boxes[:, 1] - boxes[:, 0], axis=1))
+    return np.asarray(math.prod((boxes[:, 1] - boxes[:, 0]).T))
 
 
 def lattice(axes: Sequence[Reals]) -> Reals:

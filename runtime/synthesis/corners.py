@@ -7,9 +7,19 @@ import numpy as np
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.synthesis.boxes import FAILED, lattice
 from rxnc.runtime.synthesis.judges import MORE_RUNS, Findings, Goal, is_below, labels_of
-from rxnc.runtime.synthesis.surface import Failures, Surface
+from rxnc.runtime.synthesis.surface import Counts, Failures, Surface
 
 MAX_DIMENSIONS = 8
+
+
+def _distinct(points: Reals) -> tuple[Reals, Counts]:
+    """As `np.unique` over rows, which is several times as slow: them, and each point's place."""
+    order = np.lexsort(points.T[::-1])
+    is_new = np.ones(len(points), bool)
+    is_new[1:] = np.any([np.diff(column[order]) for column in points.T], axis=0)
+    places = np.empty_like(order)
+    places[order] = is_new.cumsum() - 1
+    return points[order[is_new]], places
 
 
 class Corners:
@@ -27,31 +37,33 @@ class Corners:
     def examine(
         self, boxes: Reals, runs: int, evidence: Reals, stream: int
     ) -> tuple[Findings, Failures]:
-        corners = np.where(self._is_upper, boxes[:, 1:], boxes[:, :1])
-        probes = np.concatenate([corners, boxes.mean(axis=1, keepdims=True)], axis=1)
-        points, places = np.unique(probes.reshape(-1, boxes.shape[2]), return_inverse=True, axis=0)
+        # Probes come first in every array, since NumPy is slow to reduce along a short last axis.
+        corners = np.where(self._is_upper[:, np.newaxis], boxes[:, 1], boxes[:, 0])
+        probes = np.concatenate([corners, [(boxes[:, 0] + boxes[:, 1]) / 2]])
+        points, places = _distinct(probes.reshape(-1, boxes.shape[2]))
         places = places.reshape(probes.shape[:2])
         summary, failed = self.surface.summarise(self.surface.space.from_unit(points), runs, stream)
-        true, unfinished = summary.total, summary.unfinished[:, np.newaxis]
-        bad = np.column_stack([runs - true, true + unfinished])[places]
+        true = summary.total.T
+        bad = np.vstack([runs - true, true + summary.unfinished])
         odds = self._goal.log_odds(boxes)
         if self.surface.is_random:
-            proved = is_below(bad, runs, self._goal.ceilings, odds[:, np.newaxis, np.newaxis])
+            ceilings = self._goal.ceilings[:, np.newaxis, np.newaxis]
+            proved = is_below(bad.take(places, 1), runs, ceilings, odds).all(axis=1)
         else:
-            proved = bad == 0
-        labels = labels_of(np.asarray(proved.all(axis=1)))
+            proved = (bad == 0).take(places, 1).all(axis=1)
+        labels = labels_of(np.transpose(proved))
 
         # On this scale a share's standard error is the same whatever the probability.
-        heights = 2 * np.arcsin(np.sqrt(bad / runs)) * ~proved.all(axis=1, keepdims=True)
+        heights = (2 * np.arcsin(np.sqrt(bad / runs))).take(places, 1) * ~proved[:, np.newaxis]
         rises = [heights[:, :-1][:, up] - heights[:, :-1][:, ~up] for up in self._is_upper.T]
-        slopes = np.abs(rises).mean(axis=2).max(axis=2).T
-        axes = (boxes[:, 1] - boxes[:, 0]) * (slopes + 0.2 * slopes.max(1, keepdims=True) + 1e-9)
-        varies = np.ptp(heights, axis=1).max(axis=1) > np.sqrt(2 * odds / runs)
-        moves = np.where(varies | (not self.surface.is_random), axes.argmax(axis=1), MORE_RUNS)
+        slopes = np.abs(rises).mean(axis=2).max(axis=1)
+        axes = (boxes[:, 1] - boxes[:, 0]).T * (slopes + 0.2 * slopes.max(axis=0) + 1e-9)
+        varies = np.ptp(heights, axis=1).max(axis=0) > np.sqrt(2 * odds / runs)
+        moves = np.where(varies | (not self.surface.is_random), axes.argmax(axis=0), MORE_RUNS)
 
         has_failed = np.isin(places, list(failed))
-        boxes_failed = np.flatnonzero(has_failed.any(axis=1)).tolist()
+        boxes_failed = np.flatnonzero(has_failed.any(axis=0)).tolist()
         labels[boxes_failed] = FAILED
-        failures = {box: failed[places[box][has_failed[box]][0]] for box in boxes_failed}
-        is_stuck = (2 * summary.unfinished > runs)[places].any(axis=1) & (labels != FAILED)
+        failures = {box: failed[places[has_failed[:, box], box][0]] for box in boxes_failed}
+        is_stuck = (2 * summary.unfinished > runs)[places].any(axis=0) & (labels != FAILED)
         return Findings(labels, moves, is_stuck, evidence), failures

@@ -76,7 +76,9 @@ class Learner:
                 if not len(wanted) or is_spent or audits == _AUDITS:
                     break
             wanted = wanted[: min(math.ceil(_GROWTH * len(seen)), room)]
-            fresh = self._observe(wanted, _runs_worth(chart, wanted) if is_random else 1)
+            affordable = max((goal.max_runs - self._surface.runs) // len(wanted) + 1, _FIRST_RUNS)
+            runs = min(_runs_worth(chart, wanted), affordable) if is_random else 1
+            fresh = self._observe(wanted, runs)
             if not len(fresh):
                 break
             seen = np.concatenate([seen, fresh])

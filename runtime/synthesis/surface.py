@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import astuple
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,6 +92,7 @@ class Surface:
         self.space, self.control, self.is_random = space, control, is_random
         self._open_runs, self._is_filtered = open_runs, is_filtered
         self._has_step_limit, self._patience = has_step_limit, Patience()
+        self._batch_runs = 0
         self.runs = self.events = self.unfinished = 0
         """Of all calls so far."""
 
@@ -135,7 +135,7 @@ class Surface:
             fresh.update(failures)
             reasons = [(point, str(failure)) for point, failure in failures.items()]
             counts = self.runs, self.events, self.unfinished
-            return list(arrays), reasons, counts, astuple(self._patience)
+            return list(arrays), reasons, counts, list(vars(self._patience).values())
 
         arrays, reasons, (self.runs, self.events, self.unfinished), patience = memo.step(plain)
         self._patience = Patience(*patience)
@@ -146,6 +146,7 @@ class Surface:
             points, runs_per_row=runs, stream=stream, rows_share_draws=shares_draws
         )
         source.expected = len(points) * runs
+        source.batch_runs = self._batch_runs or source.batch_runs
         return source
 
     def _take(self, source: Runs, count: int, failures: Failures) -> tuple[Reals, Flags]:
@@ -160,6 +161,7 @@ class Surface:
             self.unfinished += batch.tally(Status.STEP_LIMIT)
             if not batch.is_clean:
                 _note_failures(source, batch, failures)
+        self._batch_runs = source.batch_runs
         if not finished.all():
             values[~finished] = np.nan
         return values, finished

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -12,7 +12,7 @@ from scipy import special
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.smc import means
 from rxnc.runtime.synthesis.boxes import scattered
-from rxnc.runtime.synthesis.surface import Failures, Summary, Surface
+from rxnc.runtime.synthesis.surface import Counts, Failures, Summary, Surface
 
 # The first look is short, since a point where the model explodes is dear.
 _FIRST_RUNS, _GROWTH = 8, 2
@@ -32,6 +32,14 @@ class Estimates(NamedTuple):
     failures: Failures
 
 
+class Known(NamedTuple):
+    """What the question's form says about its value."""
+
+    limits: Reals
+    """[point][least or greatest]"""
+    is_condition: bool
+
+
 class Effort(NamedTuple):
     runs: int
     """At each point, or with `error` the most."""
@@ -44,19 +52,28 @@ def _looks(runs: int) -> list[int]:
     return [min(_FIRST_RUNS * _GROWTH**look, runs) for look in range(count + 1)]
 
 
-def _mean_at(summary: Summary, point: int, known: means.Range, alpha: float) -> means.Mean:
-    """Of the surface's last value."""
-    size = int(summary.finished[point])
-    mean = float(summary.total[point, -1]) / size if size else math.nan
-    variance = float(summary.squares[point, -1]) / (size - 1) if size > 1 else math.nan
-    if size and not math.isfinite(summary.squares[point, -1]):
-        return means.Mean(mean, (-math.inf, math.inf), "none")
-    moments = means.Moments(size, mean, variance)
-    return means.of_moments(moments, int(summary.runs[point]) - size, known, alpha)
+def _means(summary: Summary, points: Counts, known: Known, alpha: float) -> tuple[Reals, set[str]]:
+    """Of the surface's last value: [point][estimate, lower, upper], and their guarantees."""
+
+    @functools.cache
+    def row(size: int, runs: int, mean: float, variance: float, *limits: float) -> tuple[Any, ...]:
+        found = means.of_moments(
+            means.Moments(size, mean, variance),
+            runs - size,
+            means.Range(limits[0], limits[1], known.is_condition),
+            alpha,
+        )
+        guarantees.add(found.guarantee)
+        return found.estimate, *found.interval
+
+    guarantees: set[str] = set()
+    columns = summary.finished, summary.runs, summary.mean[:, -1], summary.variance[:, -1]
+    rows = map(row, *(column[points].tolist() for column in (*columns, *known.limits.T)))
+    return np.array(list(rows)).reshape(-1, 3), guarantees
 
 
 def _sample(
-    surface: Surface, points: Reals, known: Sequence[means.Range], effort: Effort, values: int
+    surface: Surface, points: Reals, known: Known, effort: Effort, values: int
 ) -> tuple[Summary, Failures]:
     """All points advance together, so that an early stop leaves each with an answer."""
     summary, failures = Summary.empty(len(points), values), Failures()
@@ -78,35 +95,32 @@ def _sample(
             is_stuck |= summary.finished[live] == 0
         live = live[~is_stuck & ~np.isin(live, list(failures))]
         if effort.error and runs >= _LEAST_RUNS:
-            errors = [_mean_at(summary, i, known[i], effort.alpha).error for i in live.tolist()]
-            live = live[np.array(errors) > effort.error]
+            _, lower, upper = _means(summary, live, known, effort.alpha)[0].T
+            live = live[upper - lower > 2 * effort.error]
         if not live.size:
             break
     return summary, failures
 
 
 def on_grid(
-    surface: Surface, points: Reals, known: Sequence[means.Range], effort: Effort, values: int
+    surface: Surface, points: Reals, known: Known, effort: Effort, values: int
 ) -> Estimates:
     """`values` is how many the surface has."""
     each, looks = effort.alpha / len(points), len(_looks(effort.runs))
     summary, failures = _sample(surface, points, known, effort._replace(alpha=each / looks), values)
-    alpha = each / looks if effort.error or surface.control.stop_reason else each
-    found = [_mean_at(summary, point, known[point], alpha) for point in range(len(points))]
-    estimate, interval = (np.array([mean[i] for mean in found], float) for i in range(2))
     if not surface.is_random:
         estimate = summary.mean[:, -1]
-        interval[summary.finished > 0] = estimate[summary.finished > 0, np.newaxis]
+        interval = np.where(summary.finished[:, None] > 0, estimate[:, None], known.limits)
+        return Estimates(estimate, interval, "deterministic", failures)
+    alpha = each / looks if effort.error or surface.control.stop_reason else each
+    rows, kinds = _means(summary, np.arange(len(points)), known, alpha)
     # A point of which nothing is known has the whole range for its interval, which cannot miss.
-    kinds = {mean.guarantee for mean in found}
     guarantee = next(kind for kind in ("asymptotic", "exact", "none") if kind in kinds)
-    return Estimates(
-        estimate, interval, guarantee if surface.is_random else "deterministic", failures
-    )
+    return Estimates(rows[:, 0], rows[:, 1:], guarantee, failures)
 
 
 def smoothed(
-    surface: Surface, points: Reals, known: Sequence[means.Range], effort: Effort, values: int
+    surface: Surface, points: Reals, known: Known, effort: Effort, values: int
 ) -> Estimates:
     """Each point of the grid shares the fate of the nearest that was run, if that went wrong."""
     from scipy.spatial import KDTree
@@ -118,9 +132,9 @@ def smoothed(
     if len(grid) > _SMOOTHED_POINTS:
         rng = np.random.default_rng(surface.control.seed)
         design = scattered(rng, _SMOOTHED_POINTS, grid.shape[1])
-    summary, failed = _sample(surface, surface.space.from_unit(design), (), effort, values)
+    summary, failed = _sample(surface, surface.space.from_unit(design), known, effort, values)
     is_condition, total, variance = (
-        known[0].is_condition,
+        known.is_condition,
         summary.total[:, -1],
         summary.variance[:, -1],
     )
@@ -132,7 +146,7 @@ def smoothed(
     failures = {
         point: failed[near] for point, near in enumerate(nearest.tolist()) if near in failed
     }
-    estimate, limits = np.full(len(grid), np.nan), np.array([ends[:2] for ends in known])
+    estimate, limits = np.full(len(grid), np.nan), known.limits
     interval, has_answer = limits.copy(), usable[nearest]
     if not has_answer.any():
         return Estimates(estimate, interval, "none", failures)

@@ -18,7 +18,6 @@ from rxnc.results import HIDDEN, Result, Rows
 from rxnc.runtime.abi import ExperimentError
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
-from rxnc.runtime.smc.means import Range
 from rxnc.runtime.space import Space
 from rxnc.runtime.synthesis import sweeps
 from rxnc.runtime.synthesis.boxes import lattice
@@ -125,12 +124,12 @@ def queries(plan: Plan[Options]) -> list[Query]:
     return [plan.query(values=_values(plan), is_filtered=plan.experiment.where is not None)]
 
 
-def _known(plan: Plan[Options], space: Space, points: Reals) -> list[Range]:
+def _known(plan: Plan[Options], space: Space, points: Reals) -> sweeps.Known:
     target = _values(plan)[-1]
     if target.is_boolean or ranges.is_condition(target):
-        return [Range(0.0, 1.0, True)] * len(points)
-    lower, upper = ranges.range_of(surfaces.as_batch(plan, space, points), target)
-    return list(map(Range, lower.tolist(), upper.tolist()))
+        return sweeps.Known(np.tile([0.0, 1.0], (len(points), 1)), True)
+    ends = ranges.range_of(surfaces.as_batch(plan, space, points), target)
+    return sweeps.Known(np.column_stack(ends), False)
 
 
 def run(plan: Plan[Options], control: Control) -> Sweep:
