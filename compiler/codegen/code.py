@@ -7,7 +7,7 @@ lanes take every branch together, so a block that concerns only some lanes masks
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
@@ -16,6 +16,7 @@ import numpy as np
 from llvmlite import ir
 
 from rxnc.compiler.codegen.lanes import (
+    I32,
     INT,
     MASK,
     REAL,
@@ -23,13 +24,14 @@ from rxnc.compiler.codegen.lanes import (
     Kind,
     Operand,
     Value,
-    count_ones,
     kind_of,
+    lowest_bit,
 )
 from rxnc.compiler.codegen.memory import POINTER, Array, Variable
+from rxnc.compiler.codegen.target import Target
+from rxnc.runtime.abi import ENTRY
 
 F = TypeVar("F", bound=Callable[..., Any])
-_I32 = ir.IntType(32)
 _RARE = [1, 2000]
 
 
@@ -71,10 +73,15 @@ class Code:
         self._constants: dict[Hashable, Any] = {}
         self._subroutines: dict[Hashable, tuple[Any, Any]] = {}
         self.ir = self._begin(
-            ir.Function(self.module, ir.FunctionType(_I32, [POINTER] * pointers), name)
+            ir.Function(self.module, ir.FunctionType(I32, [POINTER] * pointers), name)
         )
         for argument in self.ir.function.args:
             argument.add_attribute("noalias")
+
+    @staticmethod
+    def kernel(target: Target, lanes: int, pointers: int = 2) -> Code:
+        """With the entry point that the runtime calls."""
+        return Code(ENTRY, pointers, lanes, wide_masks=not target.has_mask_registers)
 
     @staticmethod
     def _begin(function: Any) -> Any:
@@ -134,6 +141,12 @@ class Code:
         kind = kind or kind_of(number)
         return Value(self, self._literal(number, kind, False), kind, False)
 
+    def any_of(self, masks: Iterable[Value]) -> Value:
+        return functools.reduce(Value.__or__, list(masks) or [self.constant(False)])
+
+    def all_of(self, masks: Iterable[Value]) -> Value:
+        return functools.reduce(Value.__and__, list(masks) or [self.constant(True)])
+
     def unify(
         self, kind: Kind, *operands: Operand, varying: bool = False
     ) -> tuple[list[Any], bool]:
@@ -156,8 +169,8 @@ class Code:
             return x.ir
         empty = ir.Constant(self.type(x.kind, True), ir.Undefined)
         scalar = self.ir.sext(x.ir, empty.type.element) if self.is_wide(x.kind, True) else x.ir
-        first = self.ir.insert_element(empty, scalar, ir.Constant(_I32, 0))
-        zeros = ir.Constant(ir.VectorType(_I32, self.lanes), None)
+        first = self.ir.insert_element(empty, scalar, ir.Constant(I32, 0))
+        zeros = ir.Constant(ir.VectorType(I32, self.lanes), None)
         return self.ir.shuffle_vector(first, empty, zeros)
 
     def uniform(self, kind: Kind, x: Operand) -> Any:
@@ -285,7 +298,7 @@ class Code:
             bits = left.value
             loop.exit_if(bits == 0)
             left.set(bits & (bits - 1))
-            yield count_ones(~bits & (bits - 1))
+            yield lowest_bit(bits)
 
     def later(self) -> AbstractContextManager[None]:
         """Marks this place, for a block that is written once more of the kernel is known."""
@@ -318,7 +331,7 @@ class Code:
 
     def leave(self, result: int) -> None:
         """Returns from the entry point."""
-        self.ir.ret(ir.Constant(_I32, result))
+        self.ir.ret(ir.Constant(I32, result))
 
     # Subroutines
 

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from rxnc.compiler.codegen.code import Code
-from rxnc.compiler.codegen.lanes import INT, REAL, SCALAR_TYPES, Operand, Value, select
+from rxnc.compiler.codegen.lanes import I32, INT, REAL, SCALAR_TYPES, Operand, Value, select
 from rxnc.compiler.codegen.memory import POINTER, Array
 from rxnc.compiler.codegen.target import LEVELS
 from rxnc.runtime import abi
 from rxnc.runtime.abi import Reply, Status
 
-_I32, _I64 = ir.IntType(32), SCALAR_TYPES[INT]
+_I64 = SCALAR_TYPES[INT]
 # Where CPUID reports each feature: the leaf, the register (1 is EBX, 2 is ECX) and the bit.
 _CPUID = {
     **{
@@ -45,8 +45,8 @@ class Export(NamedTuple):
 
 
 def _instruction(code: Code, name: str, registers: str, results: int, *args: int) -> list[Value]:
-    signature = ir.FunctionType(ir.LiteralStructType([_I32] * results), [_I32] * len(args))
-    found = code.ir.asm(signature, name, registers, [ir.Constant(_I32, x) for x in args], True)
+    signature = ir.FunctionType(ir.LiteralStructType([I32] * results), [I32] * len(args))
+    found = code.ir.asm(signature, name, registers, [ir.Constant(I32, x) for x in args], True)
     words = (code.ir.zext(code.ir.extract_value(found, i), _I64) for i in range(results))
     return [Value(code, word, INT, False) for word in words]
 
@@ -89,7 +89,7 @@ def write_exports(
 ) -> Code:
     """`payload` is for rxnc itself, which reads it from the file without loading that."""
     code = Code("rxnc_run", pointers=1, lanes=1)
-    _define(code, "rxnc_abi_version", _I32, ir.Constant(_I32, abi.VERSION))
+    _define(code, "rxnc_abi_version", I32, ir.Constant(I32, abi.VERSION))
     _define(code, "rxnc_description", POINTER, code.data(description + b"\0"))
     code.data(payload, name="rxnc_payload")
 
@@ -120,7 +120,7 @@ def _level_at_load(code: Code, levels: Sequence[str]) -> Value:
         for position, level in enumerate(levels):
             chosen[0] = select(_supports(code, level), position, chosen[0])
         code.ir.ret_void()
-    entry = ir.LiteralStructType([_I32, detect.type, POINTER])
+    entry = ir.LiteralStructType([I32, detect.type, POINTER])
     constructors = ir.GlobalVariable(code.module, ir.ArrayType(entry, 1), "llvm.global_ctors")
     constructors.initializer = ir.Constant(constructors.value_type, [[65535, detect, None]])
     constructors.linkage = "appending"
@@ -162,7 +162,7 @@ def _run(code: Code, job: dict[str, Value], export: Export, image: abi.KernelIma
         memory = Value(code, _call(code, "calloc", _I64, words + 8, 8), INT, False)
         with code.when(memory == 0):
             code.leave(Reply.OUT_OF_MEMORY)
-        _call(code, image.entry, _I32, _address(call), (memory + 63) & -64)
+        _call(code, image.entry, I32, _address(call), (memory + 63) & -64)
         _call(code, "free", ir.VoidType(), memory)
 
         is_short = code.variable(False, varying=False)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from llvmlite import ir
 
 from rxnc.compiler.codegen.code import Code
+from rxnc.compiler.codegen.lanes import I32
 from rxnc.compiler.codegen.memory import POINTER
 
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_I64 = ir.IntType(64)
 
 
 def add_launcher(code: Code, name: str) -> None:
@@ -23,7 +24,7 @@ def add_launcher(code: Code, name: str) -> None:
     builder = ir.IRBuilder(launch.append_basic_block())
     block, block_size, thread = (
         builder.zext(
-            builder.call(code.declare(f"llvm.nvvm.read.ptx.sreg.{r}.x", _I32, []), []), _I64
+            builder.call(code.declare(f"llvm.nvvm.read.ptx.sreg.{r}.x", I32, []), []), _I64
         )
         for r in ("ctaid", "ntid", "tid")
     )

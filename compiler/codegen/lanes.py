@@ -7,6 +7,8 @@ makes results the same at every lane count.
 
 from __future__ import annotations
 
+import struct
+from collections.abc import Sequence
 from enum import Enum
 from functools import reduce
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
@@ -25,6 +27,7 @@ class Kind(Enum):
 
 REAL, INT, MASK = Kind.REAL, Kind.INT, Kind.MASK
 SCALAR_TYPES = {REAL: ir.DoubleType(), INT: ir.IntType(64), MASK: ir.IntType(1)}
+I32 = ir.IntType(32)
 Operand: TypeAlias = "Value | float | int | bool"
 
 
@@ -255,12 +258,46 @@ def maximum(a: Value, b: Operand) -> Value:
     return select(a > b, a, b)
 
 
+def strict_minimum(a: Value, b: Operand) -> Value:
+    """NaN if either is."""
+    return select((a < b) | a.is_nan(), a, b)
+
+
+def strict_maximum(a: Value, b: Operand) -> Value:
+    """NaN if either is."""
+    return select((a > b) | a.is_nan(), a, b)
+
+
 def next_up(x: Value) -> Value:
     """The next real above a finite `x` that is not negative."""
     return (abs(x).bits() + 1).from_bits()
 
 
-def polynomial(x: Value, coefficients: list[float] | tuple[float, ...]) -> Value:
+def next_down(x: Value) -> Value:
+    """The next real below a positive `x`."""
+    return (x.bits() - 1).from_bits()
+
+
+def bits_of(x: float) -> int:
+    return int(struct.unpack("q", struct.pack("d", x))[0])
+
+
+def split_normal(x: Value) -> tuple[Value, Value]:
+    """e and f, where a positive normal x is 2^e (1 + f) and 1 + f is in [sqrt(1/2), sqrt(2))."""
+    root_half = bits_of(0.5**0.5)
+    shifted = x.bits() + (bits_of(1.0) - root_half)
+    f = ((shifted & (2**52 - 1)) + root_half).from_bits() - 1.0
+    # By way of bits, since AVX2 cannot convert integers to reals.
+    return ((shifted >> 52) | bits_of(2.0**52)).from_bits() - (2.0**52 + 1023), f
+
+
+def lowest_bit(bits: Value) -> Value:
+    """The position of the lowest bit that is set."""
+    return count_ones(~bits & (bits - 1))
+
+
+def polynomial(x: Value, coefficients: Sequence[Operand]) -> Value:
     """By Horner's rule. The constant term comes first."""
     *lower, top = coefficients
-    return reduce(lambda acc, c: fma(acc, x, c), reversed(lower), x.code.constant(float(top)))
+    first = top if isinstance(top, Value) else x.code.constant(float(top))
+    return reduce(lambda total, c: fma(total, x, c), reversed(lower), first)

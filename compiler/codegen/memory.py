@@ -8,13 +8,23 @@ from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
 
-from rxnc.compiler.codegen.lanes import INT, MASK, REAL, SCALAR_TYPES, Kind, Operand, Value, select
+from rxnc.compiler.codegen.lanes import (
+    I32,
+    INT,
+    MASK,
+    REAL,
+    SCALAR_TYPES,
+    Kind,
+    Operand,
+    Value,
+    select,
+)
 
 if TYPE_CHECKING:
     from rxnc.compiler.codegen.code import Code
 
 POINTER = ir.PointerType()
-_BYTE, _I32 = ir.IntType(8), ir.IntType(32)
+_BYTE = ir.IntType(8)
 
 
 class Variable:
@@ -103,7 +113,10 @@ class Array:
         return Array(self.code, self.kind, base, self.per_lane, self.stride, self.bits)
 
     def pinned(self) -> Array:
-        """The same array with its address worked out once, here, for use within this block."""
+        """The same array with its address worked out once, here, for use within this block.
+
+        LLVM cannot tell that stores leave the address alone.
+        """
         address = self.base()
         return replace(self, base=lambda: address)
 
@@ -175,7 +188,7 @@ class Array:
     def _masked(self, op: str, vector: Any, index: Value, where: Value | None, data: Any) -> Any:
         code = self.code
         mask = code.condition(True if where is None else where, varying=True)
-        access = [self._lane_addresses(index), ir.Constant(_I32, self.bits // 8), mask]
+        access = [self._lane_addresses(index), ir.Constant(I32, self.bits // 8), mask]
         args, result = ([*access, data], vector) if op == "gather" else ([data, *access], None)
         element = f"v{code.lanes}{self.kind.value[0]}{self.bits}"
         name = f"llvm.masked.{op}.{element}.v{code.lanes}p0"

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
-import struct
 from collections.abc import Sequence
 
-from rxnc.compiler.codegen.lanes import Operand, Value, fma, polynomial, rotate_left
+from rxnc.compiler.codegen.lanes import (
+    Operand,
+    Value,
+    bits_of,
+    fma,
+    polynomial,
+    rotate_left,
+    split_normal,
+)
 from rxnc.compiler.codegen.memory import Variable
 
 WORDS = 4
 _GOLDEN = 0x9E3779B97F4A7C15
-
-
-def _bits(x: float) -> int:
-    return int(struct.unpack("q", struct.pack("d", x))[0])
 
 
 def _mix(x: Value) -> Value:
@@ -99,15 +102,12 @@ class Generator:
 
 
 def _fraction(word: Value) -> Value:
-    return ((word >> 12) | _bits(1.0)).from_bits() - (1 - 2**-53)
+    return ((word >> 12) | bits_of(1.0)).from_bits() - (1 - 2**-53)
 
 
 def minus_log(u: Value) -> tuple[Value, Value]:
     """-ln u for a uniform, right to 4e-13, as a positive numerator and denominator, so that the
     caller's division can serve twice."""
-    # u = 2^exponent * (1 + f). The biased exponent becomes a real by way of its bits.
-    shifted = u.bits() + (_bits(1.0) - _bits(math.sqrt(0.5)))
-    f = ((shifted & (2**52 - 1)) + _bits(math.sqrt(0.5))).from_bits() - 1.0
-    exponent = ((shifted >> 52) | _bits(2.0**52)).from_bits() - (2.0**52 + 1023)
+    exponent, f = split_normal(u)
     denominator = polynomial(f, _DENOMINATOR)
     return fma(exponent * -math.log(2), denominator, f * polynomial(f, _NUMERATOR)), denominator

@@ -12,18 +12,17 @@ from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
 
-from rxnc.compiler.codegen.lanes import INT, REAL, SCALAR_TYPES, Value, count_ones
+from rxnc.compiler.codegen.lanes import I32, INT, REAL, SCALAR_TYPES, Value, count_ones
 from rxnc.compiler.codegen.memory import Array
 
 if TYPE_CHECKING:
     from rxnc.compiler.codegen.code import Code
 
-CACHE_LINE = 8
+_CACHE_LINE = 8
 """In reals."""
-_I32 = ir.IntType(32)
 
 
-def padded(count: int, multiple: int = CACHE_LINE) -> int:
+def padded(count: int, multiple: int = _CACHE_LINE) -> int:
     return count + -count % multiple
 
 
@@ -59,15 +58,15 @@ class Row:
             array[i] = self[i]
 
     def __getitem__(self, index: int) -> Value:
-        return Value(self.code, self.code.ir.extract_element(self.ir, _I32(index)), REAL, False)
+        return Value(self.code, self.code.ir.extract_element(self.ir, I32(index)), REAL, False)
 
     def replaced(self, index: int, value: Value) -> Row:
         element = self.code.uniform(REAL, value)
-        return Row(self.code, self.code.ir.insert_element(self.ir, element, _I32(index)))
+        return Row(self.code, self.code.ir.insert_element(self.ir, element, I32(index)))
 
     def take(self, indices: Sequence[int], following: Row | None = None) -> Row:
         """The elements at these places. Places past the end are those of `following`."""
-        places = ir.Constant(ir.VectorType(_I32, len(indices)), list(indices))
+        places = ir.Constant(ir.VectorType(I32, len(indices)), list(indices))
         other = self if following is None else following
         return Row(self.code, self.code.ir.shuffle_vector(self.ir, other.ir, places))
 

@@ -8,7 +8,7 @@ from functools import partial
 from rxnc.compiler.ir.expr import Expr, constant, fold, make, substitute
 from rxnc.compiler.ir.goals import fold_signed, is_lasting
 
-MOST = 8
+_MAX_ROUTES = 8
 _INEQUALITIES = ("lt", "le", "gt", "ge")
 Varies = Callable[[Expr], bool]
 """Whether an expression, with its names as written, can change during a run."""
@@ -38,7 +38,7 @@ def alternatives(formula: Expr, varies: Varies, is_fine: bool = False) -> list[E
 
     def combine(node: Expr, is_wanted: bool, inner: list[list[Expr]]) -> list[Expr]:
         parts = split(node, is_wanted, inner)
-        return parts if len(parts) <= MOST else [node if is_wanted else make("not", node)]
+        return parts if len(parts) <= _MAX_ROUTES else [node if is_wanted else make("not", node)]
 
     return fold_signed(fold(formula, partial(_restated, varies)), combine)
 
@@ -48,7 +48,7 @@ def _sides(comparison: Expr, is_wanted: bool, varies: Varies) -> list[Expr]:
     such terms. One of these is always the comparison itself."""
     sides: list[Expr] = []
     waiting = [comparison]
-    while waiting and len(sides) + len(waiting) <= MOST:
+    while waiting and len(sides) + len(waiting) <= _MAX_ROUTES:
         side = waiting.pop()
         if fork := _fork(side, is_wanted == (side.op in ("gt", "ge")), varies):
             waiting += [substitute(side, {fork: branch}) for branch in _branches(fork)]

@@ -170,9 +170,6 @@ def _signed_parts(law: Expr) -> tuple[Expr, Expr]:
 
 
 def _action(lower: Lowering, event: Event, ordinal: int) -> Action:
-    def lowered(expr: Expr | None) -> Expr | None:
-        return expr and lower(expr)
-
     def assigned(name: str, value: Expr) -> Expr:
         unit = lower(lower.unit(name))
         if unit.varies and event.reads_at_trigger:
@@ -181,16 +178,7 @@ def _action(lower: Lowering, event: Event, ordinal: int) -> Action:
 
     return Action(
         event.label or f"event {ordinal + 1}",
-        replace(
-            event,
-            assignments=(),
-            condition=lowered(event.condition),
-            start=lowered(event.start),
-            period=lowered(event.period),
-            delay=lowered(event.delay),
-            priority=lowered(event.priority),
-            span=None,
-        ),
+        replace(event, assignments=(), span=None).map(lower),
         tuple((lower.components[name], assigned(name, value)) for name, value in event.assignments),
     )
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 import hashlib
 import math
 import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from functools import reduce
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
+from functools import partial, reduce
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -210,6 +210,25 @@ def product(factors: Iterable[Expr]) -> Expr:
     return reduce(Expr.__mul__, factors, ONE)
 
 
+def joined(op: str, operands: Iterable[Expr]) -> Expr:
+    """The operands folded from the left by `op`. Only `and` and `or` can have none."""
+    return reduce(partial(make, op), list(operands) or [_NEUTRAL[op]])
+
+
+def logarithm(x: Expr, base: Expr) -> Expr:
+    """Exact at the powers of 2 and of 10."""
+    if base.is_constant and base.value in (2, 10):
+        return make(f"log{base.value:g}", x)
+    return make("log2", x) / make("log2", base)
+
+
+def is_radical(node: Expr) -> bool:
+    """A square root, or a power that may be fractional and so has no value below zero."""
+    if node.op == "pow" and node.args[1].is_constant:
+        return not node.args[1].value.is_integer()
+    return node.op in ("sqrt", "pow")
+
+
 def postorder(
     roots: Iterable[Expr], descend: Callable[[Expr], bool] = lambda node: True
 ) -> Iterator[Expr]:
@@ -245,3 +264,14 @@ def substitute(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
 def find(op: str, *roots: Expr) -> list[Expr]:
     """The distinct nodes with operator `op`, in a repeatable order."""
     return [node for node in postorder(roots) if node.op == op]
+
+
+def components_in(*roots: Expr) -> list[int]:
+    """The indices of the state that they read."""
+    return [node.value for node in find("state", *roots)]
+
+
+def summands(*roots: Expr, through: Container[str] = ("add", "sub", "neg")) -> list[Expr]:
+    """The distinct terms of their outermost sums, without signs. Rounding is relative to these."""
+    nodes = postorder(roots, lambda node: node.op in through)
+    return [node for node in nodes if node.op not in through]

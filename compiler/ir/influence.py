@@ -13,8 +13,7 @@ def _reads(system: System, cause: Channel | Action) -> Iterable[Expr | None]:
     """What decides when a reaction or an event happens."""
     if isinstance(cause, Channel):
         return cause.rate, cause.delay, *(state(index) for index, _ in cause.reactants)
-    event = cause.event
-    return event.condition, event.start, event.period, event.delay, event.priority
+    return cause.event.timing().values()
 
 
 def causes(system: System, values: Sequence[Expr], settled: Mapping[Expr, Expr]) -> set[Expr]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 
-from rxnc.compiler.diagnostics import error
+from rxnc.compiler.diagnostics import Span, error
 from rxnc.compiler.ir.expr import Expr, find, fold, symbol
 from rxnc.compiler.ir.model import Model
 
@@ -33,7 +33,9 @@ def fresh_name(wanted: str, taken: set[str]) -> str:
     return wanted
 
 
-def dependency_order(definitions: Mapping[str, Expr]) -> list[str]:
+def dependency_order(
+    definitions: Mapping[str, Expr], spans: Mapping[str, Span] | None = None
+) -> list[str]:
     """The names, each after those that its definition mentions."""
     graph = {
         name: [other for other in names_in(value) if other in definitions]
@@ -42,7 +44,8 @@ def dependency_order(definitions: Mapping[str, Expr]) -> list[str]:
     try:
         return list(TopologicalSorter(graph).static_order())
     except CycleError as cycle:
-        raise error(f"`{cycle.args[1][0]}` is defined in terms of itself") from None
+        name = cycle.args[1][0]
+        raise error(f"`{name}` is defined in terms of itself", (spans or {}).get(name)) from None
 
 
 class Inliner:

@@ -11,7 +11,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 
-from rxnc.compiler.ir.expr import TIME, ZERO, Expr, find, fold, make, postorder, state, total
+from rxnc.compiler.ir.expr import (
+    TIME,
+    ZERO,
+    Expr,
+    components_in,
+    find,
+    fold,
+    make,
+    state,
+    summands,
+    total,
+)
 from rxnc.compiler.ir.operators import COMPARISONS
 from rxnc.compiler.ir.system import System
 
@@ -51,13 +62,13 @@ class Invariants:
     """Call it on any of the `roots`. Between jumps the result is the same, but for rounding."""
 
     def __init__(self, system: System, roots: Sequence[Expr]) -> None:
-        read = {node.value for node in find("state", *roots)}
+        read = set(components_in(*roots))
         counts = {i for i in read if system.components[i].is_count}
         drift = flows(system, read - counts)
         self._values: dict[Expr, int] = {}
         self._rates = {state(i): self._value(slope) for i, slope in drift.items()} | {TIME: 1}
         self._moving = {leaf for leaf, rate in self._rates.items() if rate and leaf is not TIME}
-        jumping = counts | {i for action in system.actions for i, _ in action.assignments}
+        jumping = counts | system.assigned()
         self._initial = {state(i): system.components[i].initial for i in read - jumping}
         self._initial[TIME] = ZERO
         self._rewritten: dict[Expr, Expr] = {}
@@ -106,8 +117,7 @@ class Invariants:
 
 def _snapped(comparison: Expr, share: float) -> Expr:
     left, right = comparison.args
-    terms = [x for x in postorder([left, right], lambda x: x.op in _SUMS) if x.op not in _SUMS]
-    margin = total(make("abs", term) for term in terms) * share
+    margin = total(make("abs", term) for term in summands(left, right)) * share
     is_tied = make("lt", make("abs", left - right), margin)
     return comparison.with_args([make("select", is_tied, right, left), right])
 
@@ -125,7 +135,7 @@ def flows(system: System, indices: set[int]) -> dict[int, Expr]:
 
 def with_invariants(system: System, values: Sequence[Expr]) -> tuple[System, tuple[Expr, ...]]:
     """The system with exact invariants in its triggers, and the values with theirs."""
-    triggers = [action.event.condition for action in system.actions if action.event.condition]
+    triggers = system.conditions()
     if not triggers and not values:
         return system, ()
     exact = Invariants(system, [*triggers, *values])

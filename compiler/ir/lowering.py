@@ -24,6 +24,7 @@ from rxnc.compiler.ir.expr import (
     symbol,
     total,
 )
+from rxnc.compiler.ir.inlining import names_in
 from rxnc.compiler.ir.model import Model, Reaction, Side
 
 
@@ -42,7 +43,7 @@ class Lowering:
     def __init__(self, model: Model, engine: str) -> None:
         self.model, self.engine = model, engine
         self.holds_counts = engine != "ode"
-        assigned = {name for event in model.events for name, _ in event.assignments}
+        assigned = model.assigned()
         # A boundary species that nothing changes would only widen the state.
         moving = [
             name
@@ -86,7 +87,7 @@ class Lowering:
     def _circularity(self, cycle: list[Expr]) -> SourceError:
         model = self.model
         operands = (node.args[0] for node in cycle if node.op == "derivative")
-        for name in (x.value for x in find("symbol", *operands) if x.value in model.states):
+        for name in filter(model.states.__contains__, names_in(*operands)):
             message = f"`d({name})` is defined in terms of itself"
             return error(message, model.states[name].span, "solve the equation for the derivative")
         name = next(
@@ -113,8 +114,7 @@ class Lowering:
         return volume if self._may_vary(volume) else ONE
 
     def _may_vary(self, expr: Expr) -> bool:
-        names = (node.value for node in find("symbol", expr))
-        return bool(expr.varies) or any(name not in self.model.parameters for name in names)
+        return bool(expr.varies) or any(x not in self.model.parameters for x in names_in(expr))
 
     def mass_action_volume(self, reaction: Reaction) -> Expr:
         """Mass action gives a change of concentration where the reaction takes place."""

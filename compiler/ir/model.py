@@ -6,9 +6,9 @@ where they are used; `let`s are not, so that they can be printed and replaced.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rxnc.compiler.diagnostics import Span
 from rxnc.compiler.ir.distributions import Distribution
@@ -119,6 +119,16 @@ class Event:
     """Whether right sides are read when it is triggered rather than when it fires."""
     span: Span | None = None
 
+    def timing(self) -> dict[str, Expr]:
+        """The formulas that decide when it fires, by field."""
+        fields = ("condition", "start", "period", "delay", "priority")
+        return {name: x for name in fields if (x := getattr(self, name)) is not None}
+
+    def map(self, change: Callable[[Expr], Expr]) -> Event:
+        assignments = tuple((name, change(value)) for name, value in self.assignments)
+        timing: dict[str, Any] = {name: change(x) for name, x in self.timing().items()}
+        return replace(self, assignments=assignments, **timing)
+
 
 @dataclass(frozen=True)
 class Constraint:
@@ -161,3 +171,7 @@ class Model:
     """What `simulate` records, if not the species and vars."""
     notes: tuple[str, ...] = ()
     """What an importer decided that the user should hear of."""
+
+    def assigned(self) -> set[str]:
+        """The names that events set."""
+        return {name for event in self.events for name, _ in event.assignments}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -121,7 +120,6 @@ OPERATORS = {
 }
 
 BOOLEAN = frozenset({"true", "false", *COMPARISONS, *CONNECTIVES, *TEMPORAL})
-NAMED_CONSTANTS = {"pi": math.pi, "inf": math.inf}
 
 
 def apply(op: str, *operands: Any) -> Any:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import partial, reduce
+from functools import partial
 
-from rxnc.compiler.ir.expr import FALSE, INFINITY, TRUE, ZERO, Expr, fold, make, postorder
+from rxnc.compiler.ir.expr import FALSE, INFINITY, TRUE, ZERO, Expr, fold, joined, make, postorder
 from rxnc.compiler.ir.operators import COMPARISONS, CONNECTIVES, PATH, TEMPORAL
 
 # 0.7 + 0.1 is less than 0.8, and what happens at 0.8 must still be seen.
@@ -19,7 +19,7 @@ def has_window(node: Expr) -> bool:
 
 def latest(times: Iterable[Expr]) -> Expr:
     distinct = [time for time in dict.fromkeys(times) if time is not ZERO]
-    return reduce(lambda a, b: make("max", a, b), distinct) if distinct else ZERO
+    return joined("max", distinct or [ZERO])
 
 
 def horizon(root: Expr) -> Expr:
@@ -79,7 +79,7 @@ def margin(formula: Expr, temporal: Callable[[Expr], Expr] | None = None) -> Exp
     return margins[formula]
 
 
-def separated(root: Expr) -> Expr:
+def _separated(root: Expr) -> Expr:
     """`root`, with its outermost path operators in as many independent parts as may be.
 
     `robustness` goes inside connectives, an `F` inside `or`, and a `G` inside `and`.
@@ -89,8 +89,7 @@ def separated(root: Expr) -> Expr:
         if node.op not in ("eventually", "always"):
             return node
         op, (lo, hi, body) = "or" if node.op == "eventually" else "and", node.args
-        parts = (make(node.op, lo, hi, part) for part in junction(op, body))
-        return reduce(partial(make, op), parts)
+        return joined(op, (make(node.op, lo, hi, part) for part in junction(op, body)))
 
     def combine(node: Expr, args: list[Expr]) -> Expr:
         if node.op == "robustness":
@@ -101,7 +100,7 @@ def separated(root: Expr) -> Expr:
     return fold(root, combine, {node: spread(node) for node in outermost if has_window(node)})
 
 
-def anchored(root: Expr) -> Expr:
+def _anchored(root: Expr) -> Expr:
     """`root`, with the state that it reads outside any path operator read at time 0."""
     at_start = {}
     for node in postorder([root], lambda node: "path" in node.varies and node.op not in PATH):
@@ -110,6 +109,11 @@ def anchored(root: Expr) -> Expr:
         elif "path" not in node.varies:
             at_start[node] = make("eventually" if node.is_boolean else "at", 0, 0, node)
     return fold(root, Expr.with_args, at_start)
+
+
+def as_observed(root: Expr) -> Expr:
+    """The form of `root` whose outermost path operators each get an observer."""
+    return _anchored(_separated(root))
 
 
 def lift_numbers(root: Expr, lift: Callable[[float], Expr]) -> Expr:

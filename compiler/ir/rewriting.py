@@ -35,18 +35,7 @@ def map_expressions(model: Model, change: Callable[[Expr], Expr]) -> Model:
             )
             for r in model.reactions
         ),
-        events=tuple(
-            replace(
-                event,
-                assignments=pairs(event.assignments),
-                condition=optional(event.condition),
-                start=optional(event.start),
-                period=optional(event.period),
-                delay=optional(event.delay),
-                priority=optional(event.priority),
-            )
-            for event in model.events
-        ),
+        events=tuple(event.map(change) for event in model.events),
         constraints=tuple(replace(c, residual=change(c.residual)) for c in model.constraints),
     )
 

@@ -4,10 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial, reduce
 
 from rxnc.compiler.ir.calculus import gradients
-from rxnc.compiler.ir.expr import ONE, TRUE, ZERO, Expr, fold, make, postorder, substitute, total
+from rxnc.compiler.ir.expr import (
+    ONE,
+    ZERO,
+    Expr,
+    fold,
+    joined,
+    make,
+    postorder,
+    substitute,
+    total,
+)
 
 Vector = Sequence[Expr]
 
@@ -18,7 +27,7 @@ _ITERATED = "iterated"
 
 
 def checked(value: Expr, *conditions: Expr, is_iterated: bool = False) -> Expr:
-    holds = reduce(partial(make, "and"), conditions, TRUE)
+    holds = joined("and", conditions)
     return make("select", holds, value, math.nan, value=_ITERATED if is_iterated else None)
 
 

@@ -206,7 +206,7 @@ class _Holder:
             condition = make("or", make("lt", x, whole), make("ge", x, above))
         name = f"{'a condition' if node.is_boolean else f'a `{node.op}`'} in {self._place}"
         self._initial[held] = fold(as_number(node), _at_start, self._initial)
-        self.components.append(Component(name, self._initial[held], False, None, ONE))
+        self.components.append(Component(name, self._initial[held]))
         self.actions.append(Action(name, Switch((), condition), ((index, as_number(node)),)))
         return self._held.setdefault(node, as_condition(held) if node.is_boolean else held)
 

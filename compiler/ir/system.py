@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rxnc.compiler.ir.expr import ZERO, Expr, constant, product, state
+from rxnc.compiler.ir.expr import ONE, ZERO, Expr, constant, product, state
 from rxnc.compiler.ir.model import Event
 
 
@@ -18,11 +18,11 @@ class Component(NamedTuple):
 
     name: str
     initial: Expr
-    is_count: bool
+    is_count: bool = False
     """Whether it counts molecules. `initial` is then not rounded yet."""
-    equation: Expr | None
+    equation: Expr | None = None
     """The time derivative of a var. Reactions' share is in `System.channels`."""
-    flux_scale: Expr
+    flux_scale: Expr = ONE
     """What a unit of a channel's change does to it. 1 for counts; for ODEs, perhaps 1 / volume."""
 
 
@@ -39,6 +39,16 @@ class Channel(NamedTuple):
     """(component, net change), none of them 0. Whole constants wherever counts are held."""
     delay: Expr | None
     """If set, the negative changes happen at once and the positive ones this much later."""
+
+    def immediate(self) -> Channel:
+        """What it does at the moment when it fires."""
+        if self.delay is None:
+            return self
+        return self._replace(changes=tuple(c for c in self.changes if c[1].value < 0))
+
+    def postponed(self) -> tuple[tuple[int, Expr], ...]:
+        """The changes that wait for the delay."""
+        return () if self.delay is None else tuple(c for c in self.changes if c[1].value > 0)
 
 
 class Action(NamedTuple):
@@ -61,6 +71,26 @@ class System:
     """Whether a fractional count is rounded rather than refused."""
     keeps_traces: bool
     """Whether it is an error for a count that is not zero to round to zero."""
+
+    @property
+    def component_names(self) -> list[str]:
+        return [component.name for component in self.components]
+
+    @property
+    def channel_names(self) -> list[str]:
+        return [channel.name for channel in self.channels]
+
+    @property
+    def has_delayed_channels(self) -> bool:
+        return any(channel.delay for channel in self.channels)
+
+    def conditions(self) -> list[Expr]:
+        """Those of the actions that have one."""
+        return [action.event.condition for action in self.actions if action.event.condition]
+
+    def assigned(self) -> set[int]:
+        """The components that actions set."""
+        return {index for action in self.actions for index, _ in action.assignments}
 
     def propensity(self, channel: Channel) -> Expr:
         factors = [
@@ -86,8 +116,7 @@ class System:
         for channel in self.channels:
             found += [channel.rate, channel.delay, *(change for _, change in channel.changes)]
         for _, event, assignments in self.actions:
-            found += [event.condition, event.start, event.period, event.delay, event.priority]
-            found += [value for _, value in assignments]
+            found += [*event.timing().values(), *(value for _, value in assignments)]
         return [x for x in dict.fromkeys(found) if x is not None]
 
 

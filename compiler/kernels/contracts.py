@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from rxnc.compiler.codegen.lanes import Operand, Value, fma
+from rxnc.compiler.codegen.lanes import Operand, Value, polynomial
 from rxnc.compiler.ir.expr import Expr
 from rxnc.compiler.ir.system import System
 from rxnc.compiler.kernels.point import Point
@@ -40,14 +40,7 @@ class Segment:
 
     def at(self, time: Value) -> Point:
         fraction = (time - self.origin) / self.width if self.degree else time
-
-        def component(index: Operand) -> Value:
-            *lower, result = self.coefficients(index)
-            for coefficient in reversed(lower):
-                result = fma(result, fraction, coefficient)
-            return result
-
-        return Point(self.run, time, component)
+        return Point(self.run, time, lambda index: polynomial(fraction, self.coefficients(index)))
 
     def is_constant(self, *exprs: Expr) -> bool:
         """Whether the expressions cannot change within the segment."""

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import importlib
+from typing import TypeVar
 
 from rxnc.compiler.codegen.code import Code
-from rxnc.compiler.codegen.lanes import Value, maximum, minimum, next_up
+from rxnc.compiler.codegen.lanes import Value, minimum, next_up
 from rxnc.compiler.codegen.target import Target
 from rxnc.compiler.ir.expr import find
 from rxnc.compiler.kernels import roster
 from rxnc.compiler.kernels.contracts import Choice, Segment
+from rxnc.compiler.kernels.horizon import last_time
 from rxnc.compiler.kernels.observers.query import Query
 from rxnc.compiler.kernels.observers.recorder import Recorder
 from rxnc.compiler.kernels.request import Request
 from rxnc.compiler.kernels.run import Run
-from rxnc.runtime.abi import ENTRY, VERSION, Manifest, Progress
+from rxnc.runtime.abi import Manifest, Progress
+
+R = TypeVar("R", bound=Run)
 
 
 def write_kernel(request: Request, target: Target) -> tuple[Code, Manifest]:
@@ -26,22 +30,15 @@ def write_kernel(request: Request, target: Target) -> tuple[Code, Manifest]:
         from rxnc.compiler.kernels.measurements import driver as scoring
 
         return scoring.write(request, target)
-    choice = choose_engine(request, target)
-    code = new_code(request, choice, target)
-    driver = Driver(Run(code, choice.request or request, choice.system or request.system), choice)
-    driver.write()
-    return code, driver.manifest()
+    return Driver(*prepare(request, target, Run)).write()
 
 
-def choose_engine(request: Request, target: Target) -> Choice:
+def prepare(request: Request, target: Target, kind: type[R]) -> tuple[R, Choice]:
+    """An empty run of that kind, and the engine that suits it."""
     engines = importlib.import_module(f"rxnc.compiler.kernels.engines.{request.system.engine}")
     choice: Choice = engines.choose(request, target.vector_lanes)
-    return choice
-
-
-def new_code(request: Request, choice: Choice, target: Target) -> Code:
-    lanes = 1 if target.is_gpu else request.choice("lanes", choice.lanes)
-    return Code(ENTRY, pointers=2, lanes=lanes, wide_masks=not target.has_mask_registers)
+    code = Code.kernel(target, 1 if target.is_gpu else request.choice("lanes", choice.lanes))
+    return kind(code, choice.request or request, choice.system or request.system), choice
 
 
 class Driver:
@@ -69,11 +66,13 @@ class Driver:
         self.is_random |= run.request.choice("draws_rows", False)
         self.is_random |= self.events is not None and self.events.is_random
 
-    def write(self) -> None:
+    def write(self) -> tuple[Code, Manifest]:
+        with self.run.answering():
+            self._serve()
+        return self.code, self._manifest()
+
+    def _serve(self) -> None:
         run, code = self.run, self.code
-        with code.when(run.argument("version") != VERSION, rare=True):
-            code.leave(Progress.WRONG_VERSION)
-        restore = code.later()
         with code.range(run.argument("budget")):
             with code.when(~run.occupied.value):
                 starting, has_new_inputs = roster.claim(run)
@@ -89,16 +88,13 @@ class Driver:
         code.leave(Progress.YIELDED)
         with setup:
             run.constants.write_setup(starting, run.occupied.value)
-        with restore:
-            run.load_variables()
 
     def _start(self, lanes: Value) -> None:
         run = self.run
         self.engine.state.reset(lanes)
         for observer in run.observers:
             observer.start(lanes)
-        horizon = run.constants[run.horizon]
-        self.horizon[0] = maximum(self.recorder.last_time, horizon) if self.recorder else horizon
+        self.horizon[0] = last_time(run)
         self.engine.start(lanes)
         if self.events:
             self.events.start(lanes)
@@ -114,8 +110,8 @@ class Driver:
 
         ended = run.occupied.value & ~run.active.value & ~roster.has_failed(run) & ~self._settled()
         with code.when(ended):
-            time, state = run.time.value, self.engine.state
-            self._observe(Segment(run, ended, time, next_up(time), lambda i: [state[i]]))
+            time = run.time.value
+            self._observe(run.still(ended, time, next_up(time)))
         for observer in run.observers:
             observer.catch_up(run.active.value | ended, ended)
 
@@ -160,19 +156,5 @@ class Driver:
             settled &= self.recorder.settled
         return settled | self.query.rejected() if self.run.request.is_filtered else settled
 
-    def manifest(self) -> Manifest:
-        run, request = self.run, self.run.request
-        return Manifest(
-            engine=run.system.engine,
-            lanes=self.code.lanes,
-            inputs=request.inputs,
-            values=len(request.values),
-            recorded=len(request.recorded),
-            record_words=run.record_words,
-            buffer_words=run.buffer_words,
-            settings=run.settings,
-            faults=tuple(run.faults),
-            max_steps=self.engine.max_steps,
-            is_random=self.is_random,
-            approximation=self.engine.approximation,
-        )
+    def _manifest(self) -> Manifest:
+        return self.run.manifest(len(self.run.request.values), self.is_random)

@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from rxnc.compiler.codegen import random
 from rxnc.compiler.codegen.code import Code
 from rxnc.compiler.codegen.lanes import INT, MASK, REAL, Kind, Operand, Value
 from rxnc.compiler.codegen.memory import Array, Variable
+from rxnc.compiler.codegen.wide import padded
 from rxnc.compiler.ir.expr import Expr
 from rxnc.compiler.ir.system import System
 from rxnc.compiler.kernels.constants import Constants
-from rxnc.compiler.kernels.contracts import Engine, Jump, Observer
+from rxnc.compiler.kernels.contracts import Engine, Jump, Observer, Segment
 from rxnc.compiler.kernels.point import Point
 from rxnc.compiler.kernels.request import Request
-from rxnc.runtime.abi import OUTCOME_FIELDS, Call, Fault, ScoringCall, Status
+from rxnc.runtime.abi import (
+    OUTCOME_FIELDS,
+    VERSION,
+    Call,
+    Fault,
+    Manifest,
+    Progress,
+    ScoringCall,
+    Status,
+)
 
 _CALL_FIELDS = [name for name, *_ in (*Call._fields_, *ScoringCall._fields_)]
 
@@ -55,9 +66,6 @@ class Run:
         self.outcome = self.array(len(OUTCOME_FIELDS), INT)
         self.active = self.variable(MASK)
         self.generator = random.Generator([self.variable(INT) for _ in range(random.WORDS)])
-        self.first_path_word = self.record_words
-        """A copy of the record from this word on, buffers included, continues the same path."""
-
         self.time = self.variable(REAL)
         self.steps = self.variable(INT)
         """What `max_steps` limits. An engine whose steps all fire may make this `events`."""
@@ -66,6 +74,33 @@ class Run:
         self.constants = Constants(self, request.inputs)
 
     # The call
+
+    @contextmanager
+    def answering(self) -> Iterator[None]:
+        """Its block is the kernel's body, which finds the variables as the last call left them."""
+        with self.code.when(self.argument("version") != VERSION, rare=True):
+            self.code.leave(Progress.WRONG_VERSION)
+        restore = self.code.later()
+        yield
+        with restore:
+            self.load_variables()
+
+    def manifest(self, values: int, is_random: bool) -> Manifest:
+        """Once the kernel is written."""
+        return Manifest(
+            engine=self.system.engine,
+            lanes=self.code.lanes,
+            inputs=self.request.inputs,
+            values=values,
+            recorded=len(self.request.recorded),
+            record_words=self.record_words,
+            buffer_words=self.buffer_words,
+            settings=self.settings,
+            faults=tuple(self.faults),
+            max_steps=self.engine.max_steps,
+            is_random=is_random,
+            approximation=self.engine.approximation,
+        )
 
     def argument(self, name: str) -> Value:
         return self.code.pointer(0, INT)[_CALL_FIELDS.index(name)]
@@ -94,6 +129,10 @@ class Run:
         start, self.record_words = self.record_words, self.record_words + length
         return self.record.view(kind) + start
 
+    def align(self) -> None:
+        """With one lane, the next array starts on a cache line."""
+        self.record_words = padded(self.record_words)
+
     def buffer(self, width: int, kind: Kind = REAL) -> Array:
         """`width` words for each of `argument("capacity")` entries. See `overflow`."""
         offset, self.buffer_words = self.buffer_words, self.buffer_words + width
@@ -110,7 +149,6 @@ class Run:
         return variable
 
     def load_variables(self) -> None:
-        """Both this and `store_variables` belong in `Code.later` blocks."""
         self.header[0] = self.record_words
         for variable, word in self._variables:
             variable.set(word[0])
@@ -124,6 +162,10 @@ class Run:
     def now(self, known: dict[Expr, Value] | None = None) -> Point:
         """The current time and state. Make a new one after either changes."""
         return Point(self, self.time.value, self.engine.state.__getitem__, known)
+
+    def still(self, lanes: Value, start: Value, end: Value) -> Segment:
+        """A segment over which the current state holds."""
+        return Segment(self, lanes, start, end, lambda index: [self.engine.state[index]])
 
     def announce(self, jump: Jump) -> None:
         for observer in self.observers:

@@ -20,7 +20,7 @@ class State:
 
     def __init__(self, run: Run, in_registers: bool) -> None:
         self._run = run
-        self._names = [component.name for component in run.system.components]
+        self._names = run.system.component_names
         self._variables = [run.variable() for _ in self._names] if in_registers else []
         self.array = None if in_registers else run.array(len(self._names))
         self.initial = run.constants.table([c.initial for c in run.system.components])

@@ -7,7 +7,6 @@ from dataclasses import replace
 from rxnc.compiler.codegen.code import Code
 from rxnc.compiler.codegen.lanes import INT, REAL, fma, select
 from rxnc.compiler.codegen.target import Target
-from rxnc.runtime.abi import ENTRY
 
 POINTERS = 5
 _NEGLIGIBLE = 1e-280
@@ -18,7 +17,7 @@ def write(entries: int, lanes: int, target: Target) -> Code:
     """The arguments are: [states, steps]; the columns of each row's `entries`; their values in
     each lane; two weights for each step; and [4][states][lanes]. The first of those four holds the
     vector and the second is scratch. The last two gain the weighted sums of the vector's images."""
-    code = Code(ENTRY, POINTERS, lanes, wide_masks=not target.has_mask_registers)
+    code = Code.kernel(target, lanes, POINTERS)
     sizes, columns, weights = code.pointer(0, INT), code.pointer(1, INT), code.pointer(3, REAL)
     matrix, vectors = (replace(code.pointer(i, REAL), per_lane=True, stride=lanes) for i in (2, 4))
     states = sizes[0]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 from rxnc.compiler.ir.distributions import FAMILIES
-from rxnc.compiler.ir.expr import FALSE, INFINITY, TRUE, Expr, constant, make
+from rxnc.compiler.ir.expr import FALSE, INFINITY, TRUE, Expr, constant, joined, logarithm, make
 from rxnc.compiler.ir.operators import FUNCTIONS
 
 
@@ -16,14 +16,6 @@ class Builtin(NamedTuple):
     build: Callable[..., Expr]
     least: int
     most: float
-
-
-def _log(x: Expr, base: Expr | None = None) -> Expr:
-    if base is None:
-        return make("ln", x)
-    if base.is_constant and base.value in (2, 10):
-        return make(f"log{base.value:g}", x)
-    return make("log2", x) / make("log2", base)
 
 
 def _round(x: Expr) -> Expr:
@@ -38,10 +30,6 @@ def _sign(x: Expr) -> Expr:
     return make("select", make("gt", x, 0), 1, make("select", make("lt", x, 0), -1, x))
 
 
-def _extreme(op: str, *operands: Expr) -> Expr:
-    return reduce(partial(make, op), operands)
-
-
 RELATIONS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">=": "ge", ">": "gt"}
 ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
 
@@ -50,9 +38,9 @@ NUMERIC = {
         name: Builtin(partial(make, name), len(operator.takes), len(operator.takes))
         for name, operator in FUNCTIONS.items()
     },
-    "min": Builtin(partial(_extreme, "min"), 2, math.inf),
-    "max": Builtin(partial(_extreme, "max"), 2, math.inf),
-    "log": Builtin(_log, 1, 2),
+    "min": Builtin(lambda *xs: joined("min", xs), 2, math.inf),
+    "max": Builtin(lambda *xs: joined("max", xs), 2, math.inf),
+    "log": Builtin(lambda x, base=None: logarithm(x, base) if base else make("ln", x), 1, 2),
     "mod": Builtin(lambda x, m: x - m * make("floor", x / m), 2, 2),
     "round": Builtin(_round, 1, 1),
     "sign": Builtin(_sign, 1, 1),

@@ -9,14 +9,15 @@ from rxnc.compiler.diagnostics import did_you_mean
 from rxnc.compiler.ir.experiment import Experiment, Program
 from rxnc.compiler.ir.model import ENGINES, Model
 from rxnc.compiler.syntax import cycles, dynamics, measurements, values
+from rxnc.compiler.syntax.clauses import flag, options_of
 from rxnc.compiler.syntax.experiments import check_experiment
 from rxnc.compiler.syntax.expressions import Reader
 from rxnc.compiler.syntax.libraries import library_of
-from rxnc.compiler.syntax.places import FIXED, Place
+from rxnc.compiler.syntax.places import fixed
 from rxnc.compiler.syntax.scope import DATASET, VALUES, Scope, with_article
 from rxnc.compiler.syntax.tree import Node
 
-_SIZE = Place("`size`", FIXED, "use numbers and parameters")
+_SIZE = fixed("`size`")
 
 
 def unlabelled(statement: Node) -> tuple[Node | None, Node]:
@@ -100,8 +101,8 @@ def _size(scope: Scope, statement: Node) -> None:
     size = Reader(scope, _SIZE).number(node)
     if size.is_constant and not 0 < size.value < float("inf"):
         raise node.error(f"`size` must be positive and finite, not {size.value:g}")
-    option = dynamics.options_of(clause, ["round_counts"]).get("round_counts")
-    rounds = dynamics.flag(option) if option else scope.base.rounds_counts
+    option = options_of(clause, ["round_counts"]).get("round_counts")
+    rounds = flag(option) if option else scope.base.rounds_counts
     scope.base = dataclasses.replace(scope.base, size=size, rounds_counts=rounds)
 
 

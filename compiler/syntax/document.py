@@ -11,8 +11,9 @@ from rxnc.compiler.ir.expr import symbol
 from rxnc.compiler.ir.model import Model
 from rxnc.compiler.syntax.checker import check
 from rxnc.compiler.syntax.faults import Faults
-from rxnc.compiler.syntax.imports import Gathered, make_source
+from rxnc.compiler.syntax.imports import Gathered
 from rxnc.compiler.syntax.scope import CALLABLES, VALUES, Scope
+from rxnc.compiler.syntax.sources import make_source
 from rxnc.compiler.syntax.spelling import format_number
 from rxnc.compiler.syntax.tree import Node
 from rxnc.compiler.syntax.values import formals

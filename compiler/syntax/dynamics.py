@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
 from typing import Any
 
-from rxnc.compiler.diagnostics import did_you_mean
 from rxnc.compiler.ir.dependence import Uses
-from rxnc.compiler.ir.expr import ONE, ZERO, Expr, fold
+from rxnc.compiler.ir.expr import ONE, ZERO, Expr
 from rxnc.compiler.ir.model import Constraint, Event, Reaction, Side
+from rxnc.compiler.ir.noise import noise_terms
+from rxnc.compiler.syntax.clauses import by_name, flag, options_of
 from rxnc.compiler.syntax.expressions import Reader, number_literal
 from rxnc.compiler.syntax.paths import check_delay
 from rxnc.compiler.syntax.places import INSTANT, PER_RUN, Place
@@ -31,32 +31,6 @@ EVENT_FLAGS = {
     "at_start": "fires_at_start",
     "read_at_trigger": "reads_at_trigger",
 }
-
-
-def by_name(assignments: Iterable[Node], verb: str) -> dict[str, Node]:
-    """The `name = value` nodes by name, none of which may repeat."""
-    found: dict[str, Node] = {}
-    for assignment in assignments:
-        name = assignment.children[0]
-        if found.setdefault(name.text, assignment) is not assignment:
-            raise name.error(f"`{name.text}` is {verb} twice")
-    return found
-
-
-def options_of(clause: Node | None, known: Iterable[str]) -> dict[str, Node]:
-    """The right sides of a declaration's `with` clause."""
-    found = by_name(clause.children[1:] if clause else (), "set")
-    for name, assignment in found.items():
-        if name not in known:
-            hint = did_you_mean(name, known) or f"choose from {', '.join(known)}"
-            raise assignment.children[0].error(f"unknown option `{name}`", hint)
-    return {name: assignment.children[1] for name, assignment in found.items()}
-
-
-def flag(node: Node | None) -> bool:
-    if node is not None and (node.kind != "NAME" or node.text not in ("true", "false")):
-        raise node.error("expected `true` or `false`")
-    return node is not None and node.text == "true"
 
 
 def check_reaction(scope: Scope, statement: Node, label: str | None = None) -> None:
@@ -143,7 +117,7 @@ def check_equation(scope: Scope, statement: Node) -> None:
     name, right = statement.children
     with scope.faults:
         equation = Reader(scope, _EQUATION).number(right)
-        if "noise" in equation.varies and fold(equation, _degree_in_noise) > 1:
+        if "noise" in equation.varies and noise_terms(equation) is None:
             raise right.error(
                 "an equation must be linear in its noises",
                 "write it as `drift + size * noise(w)`",
@@ -151,17 +125,6 @@ def check_equation(scope: Scope, statement: Node) -> None:
         if _free_var(scope, name, "an equation"):
             state = scope.states[name.text]
             scope.states[name.text] = dataclasses.replace(state, equation=equation)
-
-
-def _degree_in_noise(node: Expr, degrees: list[int]) -> int:
-    """0, 1, or 2 for anything that is not linear."""
-    if node.op == "noise":
-        return 1
-    if node.op in ("add", "sub", "neg") or (node.op == "select" and not degrees[0]):
-        return max(degrees)
-    if node.op == "mul" or (node.op == "div" and not degrees[1]):
-        return min(sum(degrees), 2)
-    return 2 if any(degrees) else 0
 
 
 def check_constraint(scope: Scope, statement: Node) -> None:

@@ -7,26 +7,25 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from rxnc.compiler.ir.experiment import Bound, Experiment, Reference, Requirement, Searched
 from rxnc.compiler.ir.expr import Expr, as_number
 from rxnc.compiler.syntax import builtins
-from rxnc.compiler.syntax.dynamics import by_name
+from rxnc.compiler.syntax.clauses import by_name, distinct_clauses
 from rxnc.compiler.syntax.expressions import Reader
 from rxnc.compiler.syntax.options import read_options
 from rxnc.compiler.syntax.paths import changes_outside_windows
-from rxnc.compiler.syntax.places import FIXED, WHOLE_PATH, Place
+from rxnc.compiler.syntax.places import WHOLE_PATH, Place, fixed
 from rxnc.compiler.syntax.scope import DATASET, VALUES, Scope
 from rxnc.compiler.syntax.settings import read_setting, single_settings
 from rxnc.compiler.syntax.tree import Node
 
-_HINT = "use numbers and parameters"
 _PROPERTY = Place("a property", WHOLE_PATH)
-_END_TIME = Place("the end time", FIXED, _HINT)
-_THRESHOLD = Place("the bound on a probability", FIXED, _HINT)
-_RANGE = Place("the end of a range", FIXED, _HINT)
+_END_TIME = fixed("the end time")
+_THRESHOLD = fixed("the bound on a probability")
+_RANGE = fixed("the end of a range")
 
 _Fields = dict[str, Any]
 """Some fields of an `Experiment`."""
@@ -45,18 +44,6 @@ def check_experiment(scope: Scope, statement: Node, label: str | None) -> Experi
         message = "a probability inside another needs `across`, to say what the outer one is over"
         scope.faults.add(verb.error(message, "add `across k1, k2`, or use `check P(...) >= ...`"))
     return dataclasses.replace(Experiment(keyword.text, statement.span, label), **fields)
-
-
-def distinct_clauses(scope: Scope, clauses: list[Node]) -> Iterator[Node]:
-    seen = set()
-    for clause in clauses:
-        if clause.kind in seen:
-            word = {"steady": "from steady", "options": "with"}.get(clause.kind, clause.kind)
-            fault = clause.error(f"a statement takes one `{word}`", "separate items with commas")
-            scope.faults.add(fault)
-        else:
-            seen.add(clause.kind)
-            yield clause
 
 
 def _formula(scope: Scope, node: Node | None) -> Expr | None:

@@ -8,12 +8,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Generator, Hashable, Mapping
-from functools import reduce
 from itertools import pairwise
 from typing import TypeVar
 
 from rxnc.compiler.ir.dependence import Uses
-from rxnc.compiler.ir.expr import TIME, ZERO, Expr, as_condition, as_number, constant, make, symbol
+from rxnc.compiler.ir.distributions import Distribution
+from rxnc.compiler.ir.expr import (
+    TIME,
+    ZERO,
+    Expr,
+    as_condition,
+    as_number,
+    constant,
+    joined,
+    make,
+    symbol,
+)
 from rxnc.compiler.syntax import builtins, calls
 from rxnc.compiler.syntax.builtins import ARITHMETIC, RELATIONS
 from rxnc.compiler.syntax.paths import check_operator
@@ -62,6 +72,9 @@ class Reader:
 
     def condition(self, node: Node) -> Expr:
         return self.to_condition(node, self.value(node))
+
+    def distribution(self, node: Node, is_drawn: bool = False) -> Distribution:
+        return self.run(calls.distribution(self, node, is_drawn))
 
     def run(self, steps: Steps[T]) -> T:
         stack: list[Generator[Node, Expr, object]] = [steps]
@@ -201,7 +214,7 @@ class Reader:
             )
         operands = yield from self.numbers(list(parts[::2]))
         links = zip(relations, pairwise(operands), strict=True)
-        return _joined("and", [make(RELATIONS[relation.kind], *pair) for relation, pair in links])
+        return joined("and", [make(RELATIONS[relation.kind], *pair) for relation, pair in links])
 
     def _conditions(self, nodes: tuple[Node, ...]) -> Steps[list[Expr]]:
         values = []
@@ -219,10 +232,10 @@ class Reader:
         return make("not", *(yield from self._conditions((operand,))))
 
     def _conjunction(self, *operands: Node) -> Steps[Expr]:
-        return _joined("and", (yield from self._conditions(operands)))
+        return joined("and", (yield from self._conditions(operands)))
 
     def _disjunction(self, *operands: Node) -> Steps[Expr]:
-        return _joined("or", (yield from self._conditions(operands)))
+        return joined("or", (yield from self._conditions(operands)))
 
     def _implication(self, *operands: Node) -> Steps[Expr]:
         *premises, value = yield from self._conditions(operands)
@@ -247,10 +260,6 @@ class Reader:
             else:
                 result = self.operator(parts[0], "select", test, value, result)
         return result
-
-
-def _joined(op: str, operands: list[Expr]) -> Expr:
-    return reduce(lambda left, right: make(op, left, right), operands)
 
 
 def number_literal(node: Node) -> Expr:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from rxnc.compiler.diagnostics import Source, Span, did_you_mean, error
+from rxnc.compiler.diagnostics import Source, did_you_mean
 from rxnc.compiler.formats.petab import is_petab, read_petab
 from rxnc.compiler.ir.experiment import Program
 from rxnc.compiler.ir.expr import ONE
@@ -17,9 +16,9 @@ from rxnc.compiler.ir.model import Model
 from rxnc.compiler.syntax import libraries, limits
 from rxnc.compiler.syntax.checker import check, unlabelled
 from rxnc.compiler.syntax.faults import Faults
-from rxnc.compiler.syntax.lexer import has_more_tokens
 from rxnc.compiler.syntax.parser import parse
 from rxnc.compiler.syntax.scope import Scope
+from rxnc.compiler.syntax.sources import read_source
 from rxnc.compiler.syntax.tree import Node
 
 
@@ -34,27 +33,6 @@ def read_foreign(path: Path) -> Model | None:
 
         return read_net(path)
     return read_petab(path).model if is_petab(path) else None
-
-
-def read_source(path: Path, span: Span | None = None) -> Source:
-    """`span` is the statement that asked for the file."""
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            return make_source(str(path), file.read(limits.CHARACTERS + 1), path.parent)
-    except OSError as failure:
-        raise error(f"cannot read {path}: {failure.strerror}", span) from None
-    except UnicodeDecodeError:
-        raise error(f"{path} is not UTF-8 text", span, "save it with that encoding") from None
-
-
-def make_source(name: str, text: str, folder: Path = Path()) -> Source:
-    if len(text) > limits.CHARACTERS:
-        raise error(f"{name} is longer than {limits.CHARACTERS:,} characters")
-    if has_more_tokens(text, limits.TOKENS):
-        raise error(f"{name} has more than {limits.TOKENS:,} names, numbers and symbols")
-    # One letter must be one name, whether or not an editor stored its accent apart.
-    text = unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
-    return Source(name, text, folder)
 
 
 @dataclasses.dataclass

@@ -8,8 +8,8 @@ from rxnc.compiler.ir.dependence import Uses
 from rxnc.compiler.ir.experiment import Dataset
 from rxnc.compiler.ir.expr import symbol
 from rxnc.compiler.ir.model import Observation
-from rxnc.compiler.syntax import calls
-from rxnc.compiler.syntax.experiments import check_experiment, distinct_clauses
+from rxnc.compiler.syntax.clauses import distinct_clauses
+from rxnc.compiler.syntax.experiments import check_experiment
 from rxnc.compiler.syntax.expressions import Reader
 from rxnc.compiler.syntax.options import read_options
 from rxnc.compiler.syntax.places import INSTANT, Place
@@ -49,8 +49,7 @@ def _observe(scope: Scope, named: set[str], patterns: Node, law: Node, clause: N
                     f"the model has no `{column}` for `value` to stand for",
                     "write what is measured in place of `value`",
                 )
-            reader = Reader(scope, _OBSERVATION, local)
-            distribution = reader.run(calls.distribution(reader, law))
+            distribution = Reader(scope, _OBSERVATION, local).distribution(law)
             scope.observations[column] = Observation(distribution, pattern.span, options)
 
 

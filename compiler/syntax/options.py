@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from rxnc.compiler.ir.experiment import Call, Option, OptionValue, Recorded
 from rxnc.compiler.ir.expr import as_number, constant
-from rxnc.compiler.syntax import builtins, calls, limits
-from rxnc.compiler.syntax.dynamics import by_name
+from rxnc.compiler.syntax import builtins, limits
+from rxnc.compiler.syntax.clauses import by_name
 from rxnc.compiler.syntax.expressions import Reader
-from rxnc.compiler.syntax.places import FIXED, INSTANT, Place
+from rxnc.compiler.syntax.places import INSTANT, Place, fixed
 from rxnc.compiler.syntax.scope import Scope
 from rxnc.compiler.syntax.settings import SPACINGS, spaced
 from rxnc.compiler.syntax.tree import Node
 
-_OPTION = Place("an option", FIXED, "use numbers and parameters")
+_OPTION = fixed("an option")
 _RECORDED = Place("a recorded expression", INSTANT)
 
 
@@ -51,7 +51,7 @@ def _value(scope: Scope, node: Node, depth: int = 0) -> OptionValue:
     if called in SPACINGS:
         return tuple(map(constant, spaced(scope, node)))
     if called in builtins.DISTRIBUTIONS:
-        return reader.run(calls.distribution(reader, node))
+        return reader.distribution(node)
     if called and called not in builtins.NAMES and called not in scope.definitions:
         arguments = node.children[1].items
         return Call(called, tuple(_value(scope, item, depth + 1) for item in arguments))

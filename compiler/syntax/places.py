@@ -47,4 +47,8 @@ class Place(NamedTuple):
         return node.error(f"{self.name} must be the same in every run, but `{shown}` is random")
 
 
-TIME_BOUND = Place("a time bound", FIXED, "use numbers and parameters")
+def fixed(name: str) -> Place:
+    return Place(name, FIXED, "use numbers and parameters")
+
+
+TIME_BOUND = fixed("a time bound")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import cast
@@ -17,14 +16,10 @@ from rxnc.compiler.ir.inlining import declared_names, fresh_name, names_in
 from rxnc.compiler.ir.model import Definition, Event, Model, Parameter, Reaction, Side
 from rxnc.compiler.syntax.dynamics import EVENT_FLAGS
 from rxnc.compiler.syntax.faults import Faults
+from rxnc.compiler.syntax.layout import aligned, wrapped
 from rxnc.compiler.syntax.libraries import library_of
 from rxnc.compiler.syntax.parser import parse
 from rxnc.compiler.syntax.spelling import GAP, Level, Speller, format_name
-
-_WIDTH = 100
-_INDENT = "    "
-_WIDEST_COLUMN = 32
-"""A longer cell sticks out, rather than pushing the rest of its column to the right."""
 
 
 def format_expr(expr: Expr) -> str:
@@ -33,7 +28,7 @@ def format_expr(expr: Expr) -> str:
 
 def format_model(model: Model) -> str:
     """Functions and properties appear inlined where they are used, and are declared as well."""
-    sections = ("\n".join(map(_wrapped, lines)) for lines in _Printer(model).sections())
+    sections = ("\n".join(map(wrapped, lines)) for lines in _Printer(model).sections())
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
@@ -51,14 +46,14 @@ class _Printer:
     def sections(self) -> list[Iterable[str]]:
         model = self.model
         body = [
-            _aligned(self.states()),
-            _aligned(self.parameter(*item) for item in model.parameters.items()),
-            _aligned(self.lets()),
-            _aligned(self.reactions()),
-            _aligned(self.equations()),
+            aligned(self.states()),
+            aligned(self.parameter(*item) for item in model.parameters.items()),
+            aligned(self.lets()),
+            aligned(self.reactions()),
+            aligned(self.equations()),
             [self.event(event) for event in model.events],
-            _aligned(self.observations()),
-            _aligned(self.dataset(*item) for item in model.datasets.items()),
+            aligned(self.observations()),
+            aligned(self.dataset(*item) for item in model.datasets.items()),
         ]
         libraries = {name: library_of(entry) for name, entry in model.definitions.items()}
         settings = [f"import {name}" for name in dict.fromkeys(libraries.values()) if name]
@@ -253,41 +248,3 @@ def _is_reverse(a: Reaction, b: Reaction) -> bool:
     is_plain = not (a.is_net or b.is_net or a.delay or b.delay)
     same = (a.label, a.is_fast, a.reactants, a.products)
     return is_plain and same == (b.label, b.is_fast, b.products, b.reactants)
-
-
-def _aligned(table: Iterable[list[str]]) -> list[str]:
-    rows = list(table)
-    widths = [
-        max((len(cell) for cell in column if len(cell) <= _WIDEST_COLUMN), default=0)
-        for column in itertools.zip_longest(*(row[:-1] for row in rows), fillvalue="")
-    ]
-    lines = []
-    for *cells, last in rows:
-        padded = (cell.ljust(width) for cell, width in zip(cells, widths, strict=False))
-        lines.append(" ".join([*filter(None, padded), last]))
-    return lines
-
-
-def _wrapped(statement: str) -> str:
-    """Broken where the brackets are shallowest, among the gaps that waste no line."""
-    pieces = statement.split(GAP)
-    depths = list(itertools.accumulate(piece.count("(") - piece.count(")") for piece in pieces))
-    ends = list(itertools.accumulate(len(piece) + 1 for piece in pieces))
-    lines: list[str] = []
-    start = 0
-    while start < len(pieces):
-        indent = _INDENT if lines else ""
-        length, best = len(indent) - 1, None
-        for index in range(start, len(pieces)):
-            length += len(pieces[index]) + 1
-            if length > _WIDTH and best is not None:
-                break
-            rest = ends[-1] - ends[index]
-            wastes = length < _WIDTH // 2 and len(_INDENT) + rest > _WIDTH
-            cost = (rest > 0, wastes, depths[index], pieces[index].endswith(("*", "/")))
-            best = min(best, (cost, -index)) if best else (cost, -index)
-        assert best is not None
-        end = 1 - best[1]
-        lines.append(indent + " ".join(pieces[start:end]))
-        start = end
-    return "\n".join(lines)

@@ -12,7 +12,8 @@ from rxnc.compiler.ir.dependence import Uses
 from rxnc.compiler.ir.experiment import Setting
 from rxnc.compiler.ir.expr import Expr
 from rxnc.compiler.syntax import limits
-from rxnc.compiler.syntax.dynamics import RATE, by_name, read_rate
+from rxnc.compiler.syntax.clauses import by_name
+from rxnc.compiler.syntax.dynamics import RATE, read_rate
 from rxnc.compiler.syntax.expressions import Reader
 from rxnc.compiler.syntax.places import FIXED, Place
 from rxnc.compiler.syntax.scope import Scope

@@ -10,10 +10,9 @@ from typing import NamedTuple
 from rxnc.compiler.diagnostics import SourceError
 from rxnc.compiler.ir import priors
 from rxnc.compiler.ir.dependence import Uses
-from rxnc.compiler.ir.distributions import Distribution
 from rxnc.compiler.ir.expr import Expr, constant, make, postorder, symbol
 from rxnc.compiler.ir.model import Definition, Let, Location, Parameter, State
-from rxnc.compiler.syntax import automata, builtins, calls
+from rxnc.compiler.syntax import automata, builtins
 from rxnc.compiler.syntax.cycles import in_order_of_use
 from rxnc.compiler.syntax.expressions import Reader
 from rxnc.compiler.syntax.places import INSTANT, PER_RUN, WHOLE_PATH, Place
@@ -138,7 +137,7 @@ def _parameter(
     elif prior is None:
         raise name.error(f"the parameter `{name.text}` has no value", give_value)
     else:
-        distribution = _distribution(scope, prior)
+        distribution = Reader(scope, _DISTRIBUTION).distribution(prior)
         try:
             result = priors.median(distribution)
         except SourceError as fault:
@@ -148,8 +147,7 @@ def _parameter(
 
 
 def _random(scope: Scope, keyword: str, name: Node, law: Node, location: Node | None) -> None:
-    reader = Reader(scope, _DISTRIBUTION)
-    drawn = reader.run(calls.distribution(reader, law, is_drawn=True))
+    drawn = Reader(scope, _DISTRIBUTION).distribution(law, is_drawn=True)
     scope.parameters[name.text] = Parameter(constant(math.nan), random=drawn, span=name.span)
 
 
@@ -218,17 +216,12 @@ def _location(scope: Scope, volume: Node, meaning: Node | None) -> Location:
     return Location(Reader(scope, _VOLUME).number(volume), is_amount)
 
 
-def _distribution(scope: Scope, node: Node, local: dict[str, Expr] | None = None) -> Distribution:
-    reader = Reader(scope, _DISTRIBUTION, local)
-    return reader.run(calls.distribution(reader, node))
-
-
 def _set_prior(scope: Scope, name: str, node: Node) -> None:
     local = {}
     if node.mentions("value"):
         local["value"] = scope.dependence.as_declared(symbol(name))
     try:
-        prior = _distribution(scope, node, local)
+        prior = Reader(scope, _DISTRIBUTION, local).distribution(node)
     except SourceError as fault:
         if not local or fault.diagnostics[0].hint:
             raise

@@ -17,8 +17,8 @@ import pytest
 import rxnc
 from rxnc.cli import main
 from rxnc.compiler.syntax.faults import Faults
-from rxnc.compiler.syntax.imports import make_source
 from rxnc.compiler.syntax.parser import parse
+from rxnc.compiler.syntax.sources import make_source
 from support.commands import command
 from tools import option_tables
 

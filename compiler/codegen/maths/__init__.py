@@ -8,7 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from rxnc.compiler.codegen.lanes import Value, ceil, floor, select, sqrt
+from rxnc.compiler.codegen.lanes import (
+    Value,
+    ceil,
+    floor,
+    sqrt,
+    strict_maximum,
+    strict_minimum,
+)
 from rxnc.compiler.codegen.maths.circular import acos, asin, atan, cos, sin, tan
 from rxnc.compiler.codegen.maths.exponential import exp, expm1, rough_exp2
 from rxnc.compiler.codegen.maths.hyperbolic import acosh, asinh, atanh, cosh, sinh, tanh
@@ -75,6 +82,6 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "abs": abs,
     "floor": floor,
     "ceil": ceil,
-    "min": lambda a, b: select((a < b) | a.is_nan(), a, b),
-    "max": lambda a, b: select((a > b) | a.is_nan(), a, b),
+    "min": strict_minimum,
+    "max": strict_maximum,
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from rxnc.compiler.codegen.code import subroutine
-from rxnc.compiler.codegen.lanes import Value, fma, select
+from rxnc.compiler.codegen.lanes import Value, bits_of, fma, select, split_normal
 from rxnc.compiler.codegen.maths import coefficients
 from rxnc.compiler.codegen.maths.arithmetic import (
     LN2_HIGH,
@@ -17,26 +17,17 @@ from rxnc.compiler.codegen.maths.arithmetic import (
     ordered_sum,
 )
 
-_ONE, _ROOT_HALF, _TWO_TO_52 = 0x3FF0000000000000, 0x3FE6A09E667F3BCD, 0x4330000000000000
 _TWELFTH_LOW = 4.625929269271485e-18
-
-
-def _split_normal(x: Value) -> tuple[Value, Value]:
-    """e and f, with 1 + f in [sqrt(1/2), sqrt(2))."""
-    shifted = x.bits() + (_ONE - _ROOT_HALF)
-    # By way of bits, since AVX2 cannot convert integers to reals.
-    e = ((shifted >> 52) | _TWO_TO_52).from_bits() - (2.0**52 + 1023)
-    return e, ((shifted & (2**52 - 1)) + _ROOT_HALF).from_bits() - 1.0
 
 
 def _split(x: Value) -> tuple[Value, Value]:
     """Where the logarithm is not finite, e is that logarithm and f is finite."""
     code = x.code
-    e, f = (code.variable(part, x.varying) for part in _split_normal(x))
+    e, f = (code.variable(part, x.varying) for part in split_normal(x))
     unusual = ~((x >= SMALLEST_NORMAL) & (x < math.inf))
     with code.when(unusual, rare=True):
         # Scaling by subtraction avoids the slow multiplication of a subnormal.
-        raised_e, raised_f = _split_normal((x.bits() | _ONE).from_bits() - 1.0)
+        raised_e, raised_f = split_normal((x.bits() | bits_of(1.0)).from_bits() - 1.0)
         positive = select(x < math.inf, raised_e - 1022.0, x)
         e.set(select(x > 0.0, positive, select(x == 0.0, -math.inf, math.nan)), unusual)
         f.set(raised_f, x < SMALLEST_NORMAL)
@@ -61,7 +52,7 @@ def ln(x: Value) -> Value:
 
 def ln_of_normal(x: Value) -> Value:
     """`ln` with no branch, for an x that is known to be positive, finite and not subnormal."""
-    return _ln(*_split_normal(x))
+    return _ln(*split_normal(x))
 
 
 @subroutine
@@ -115,5 +106,5 @@ def log10(x: Value) -> Value:
 
 def rough_log2(x: Value) -> Value:
     """Of |x|, to an absolute 1e-4. It saturates at -1023 and 1024, and NaN stays NaN."""
-    e, f = _split_normal(abs(x))
+    e, f = split_normal(abs(x))
     return select(x.is_nan(), x, fma(f, estrin(f, coefficients.LOG2_ROUGH), e))

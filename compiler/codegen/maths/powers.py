@@ -10,7 +10,7 @@ from rxnc.compiler.codegen.maths.arithmetic import exact_product, is_odd, negate
 from rxnc.compiler.codegen.maths.exponential import exp_of_pair, rough_exp2
 from rxnc.compiler.codegen.maths.logarithm import ln_as_pair, rough_log2
 
-_MOST_BY_SQUARING = 16
+_MAX_BY_SQUARING = 16
 
 
 @subroutine
@@ -54,7 +54,7 @@ def constant_power(x: Value, y: float) -> Value:
     """
     if y == 0:
         return x.code.constant(1.0)
-    if not (abs(y) <= _MOST_BY_SQUARING and float(2 * y).is_integer()):
+    if not (abs(y) <= _MAX_BY_SQUARING and float(2 * y).is_integer()):
         return _general_power(x, x.code.constant(float(y)))
     whole, fraction = divmod(abs(y), 1)
     if fraction:

@@ -18,7 +18,7 @@ from rxnc.compiler.codegen.sampling.continuous import until_accepted
 
 LARGE_MEAN = 40.0
 """Where rejection becomes the faster method across a vector of lanes."""
-_MOST_TERMS = 128
+_MAX_TERMS = 128
 """At smaller means, a larger count has a probability below 1e-28."""
 _TERMS_PER_TEST = 4
 
@@ -29,7 +29,7 @@ def _invert(u: Value, mean: Value, total: Value, ratio: Callable[[Value], Value]
     `ratio` takes 1 / k. A lane whose u is 0 counts nothing, and prolongs nothing.
     """
     code = u.code
-    reciprocals = code.table([1 / k for k in range(1, _MOST_TERMS + 1)], REAL)
+    reciprocals = code.table([1 / k for k in range(1, _MAX_TERMS + 1)], REAL)
     # The margin exceeds the rounding errors, so that the sum always gets there.
     left = code.variable(fma(u * fma(mean, -(2.0**-49), 1 - 2.0**-51), total, -1.0))
     term, count, k = code.variable(1.0), code.variable(0.0), code.variable(0, varying=False)
@@ -39,7 +39,7 @@ def _invert(u: Value, mean: Value, total: Value, ratio: Callable[[Value], Value]
             term.set(term.value * ratio(reciprocals[k.value + step]))
             left.set(left.value - term.value)
         k.add(_TERMS_PER_TEST)
-        loop.exit_if(~(left.value > 0.0).any() | (k.value == _MOST_TERMS))
+        loop.exit_if(~(left.value > 0.0).any() | (k.value == _MAX_TERMS))
     return count.value
 
 

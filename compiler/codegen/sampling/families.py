@@ -133,7 +133,7 @@ def _binomial_peak(n: Value, p: Value) -> Peak:
         lambda k: _log_mass(k, n * p) + _log_mass(n - k, n * (1.0 - p)),
         mode=floor((n + 1.0) * p),
         support=(0.0, n),
-        discrete=True,
+        is_discrete=True,
     )
 
 
@@ -144,7 +144,7 @@ def _negbinomial_peak(n: Value, p: Value) -> Peak:
         joint = _log_mass(n, trials * p) + _log_mass(k, trials * (1.0 - p))
         return joint - _log_mass(trials, trials) - ln(trials)
 
-    return Peak(log_density, floor((n - 1.0) * (1.0 - p) / p), _POSITIVE, discrete=True)
+    return Peak(log_density, floor((n - 1.0) * (1.0 - p) / p), _POSITIVE, is_discrete=True)
 
 
 def _is_probability(p: Value) -> Value:
@@ -188,7 +188,7 @@ FAMILIES = {
     "poisson": Family(
         lambda mean: mean >= 0.0,
         lambda generator, where, mean: poisson(generator, mean, where),
-        lambda mean: Peak(lambda k: _log_mass(k, mean), floor(mean), _POSITIVE, discrete=True),
+        lambda mean: Peak(lambda k: _log_mass(k, mean), floor(mean), _POSITIVE, is_discrete=True),
     ),
     "binomial": Family(
         lambda n, p: (n >= 0.0) & (floor(n) == n) & _is_probability(p),
@@ -205,7 +205,7 @@ FAMILIES = {
             lambda k: ln(select(k == 0.0, 1.0 - p, p)),
             (p > 0.5).to_real(),
             (0.0, 1.0),
-            discrete=True,
+            is_discrete=True,
         ),
     ),
 }

@@ -43,7 +43,7 @@ class Peak:
     """Of the variate."""
     coordinate: Callable[[Value], Value] = lambda x: x
     variate: Callable[[Value], Value] = lambda y: y
-    discrete: bool = False
+    is_discrete: bool = False
 
 
 def _reach(log_height: Callable[[Value], Value], room: Value) -> Value:
@@ -92,7 +92,7 @@ def _offset(
 def draw_between(generator: Generator, peak: Peak, lo: Value, hi: Value, where: Value) -> Value:
     """NaN where the interval misses the support."""
     lo, hi = maximum(lo, peak.support[0]), minimum(hi, peak.support[1])
-    if peak.discrete:
+    if peak.is_discrete:
         lo, hi = ceil(lo), floor(hi)
     first, last = peak.coordinate(lo), peak.coordinate(hi)
     mode = minimum(last, maximum(first, peak.mode))
@@ -100,13 +100,13 @@ def draw_between(generator: Generator, peak: Peak, lo: Value, hi: Value, where: 
 
     def position(offset: Value) -> Value:
         # A count owns the reals within 1/2 of it.
-        moved = mode + (round_even(offset) if peak.discrete else offset)
+        moved = mode + (round_even(offset) if peak.is_discrete else offset)
         return minimum(last, maximum(first, moved))
 
     def log_height(offset: Value) -> Value:
         return peak.log_density(position(offset)) - top
 
-    margin = 0.5 if peak.discrete else 0.0
+    margin = 0.5 if peak.is_discrete else 0.0
     room = (first - mode - margin, last - mode + margin)
     offset = _offset(generator, log_height, room, where & (lo <= hi) & (abs(top) < math.inf))
     return minimum(hi, maximum(lo, peak.variate(position(offset))))

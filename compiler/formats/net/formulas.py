@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from rxnc.compiler.diagnostics import Span, did_you_mean, error
-from rxnc.compiler.ir.expr import TIME, Expr, as_number, constant, make, symbol, total
+from rxnc.compiler.ir.expr import TIME, Expr, as_number, constant, joined, make, symbol, total
 
 NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 NAME = r"[^\W\d]\w*"
@@ -38,8 +38,8 @@ _FUNCTIONS: dict[str, tuple[int | None, Callable[..., Expr]]] = {
     **{op: (1, functools.partial(make, op)) for op in f"{_UNARY} asinh acosh atanh".split()},
     "rint": (1, lambda x: make("floor", x + 0.5)),
     "if": (3, functools.partial(make, "select")),
-    "min": (None, lambda *xs: functools.reduce(functools.partial(make, "min"), xs)),
-    "max": (None, lambda *xs: functools.reduce(functools.partial(make, "max"), xs)),
+    "min": (None, lambda *xs: joined("min", xs)),
+    "max": (None, lambda *xs: joined("max", xs)),
     "sum": (None, lambda *xs: total(xs)),
     "avg": (None, lambda *xs: total(xs) / len(xs)),
 }

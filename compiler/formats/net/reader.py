@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from rxnc.compiler.diagnostics import Span, error
@@ -13,8 +12,9 @@ from rxnc.compiler.formats.net.formulas import NAME, NUMBER, read_formula
 from rxnc.compiler.formats.net.laws import named_law
 from rxnc.compiler.ir.evaluate import evaluate
 from rxnc.compiler.ir.expr import ONE, Expr, find, symbol, total
+from rxnc.compiler.ir.inlining import dependency_order, names_in
 from rxnc.compiler.ir.model import Let, Model, Parameter, Reaction, State
-from rxnc.compiler.syntax.imports import read_source
+from rxnc.compiler.syntax.sources import read_source
 
 _INDEX = r"[0-9]{1,18}"
 _INDICES = rf"{_INDEX}(?:,{_INDEX})*"
@@ -87,7 +87,7 @@ class _Reader:
             match["name"]: Let(self._formula(part(line, match, "value")), line)
             for line, match in self._blocks["functions"]
         }
-        self._in_order({name: let.value for name, let in functions.items()})
+        dependency_order({name: let.value for name, let in functions.items()}, self._names)
         return Model(
             parameters=parameters,
             states=states,
@@ -112,9 +112,7 @@ class _Reader:
     def _constant(self, line: Span, match: re.Match[str]) -> Expr:
         span = part(line, match, "value")
         value = self._formula(span)
-        if value.varies or any(
-            node.value not in self._parameters for node in find("symbol", value)
-        ):
+        if value.varies or not self._parameters.issuperset(names_in(value)):
             raise error(f"the value of `{match['name']}` may use only parameters", span)
         return value
 
@@ -169,19 +167,12 @@ class _Reader:
         rate, is_law = named_law(part(span, named, "law"), args, [*map(symbol, reactants)])
         return float(named["factor"] or 1) * rate, is_law
 
-    def _in_order(self, formulas: dict[str, Expr]) -> list[str]:
-        """The names, each after those that its formula uses."""
-        uses = {name: [node.value for node in find("symbol", x)] for name, x in formulas.items()}
-        try:
-            return [name for name in TopologicalSorter(uses).static_order() if name in formulas]
-        except CycleError as cycle:
-            name = cycle.args[1][0]
-            raise error(f"`{name}` is defined in terms of itself", self._names[name]) from None
-
     def _rounding_notes(
         self, parameters: dict[str, Parameter], states: dict[str, State]
     ) -> tuple[str, ...]:
-        values = _values(self._in_order({n: p.value for n, p in parameters.items()}), parameters)
+        values: dict[Expr, float] = {}
+        for name in dependency_order({n: p.value for n, p in parameters.items()}, self._names):
+            values[symbol(name)] = _value(parameters[name].value, values)
         rounded = []
         for name, declared in states.items():
             amount = _value(declared.initial, values)
@@ -195,13 +186,6 @@ class _Reader:
             "stochastic engines round fractional counts to the nearest whole number, as BioNetGen "
             f"does: {', '.join(rounded[:_MAX_NAMED])}{more}",
         )
-
-
-def _values(order: list[str], parameters: dict[str, Parameter]) -> dict[Expr, float]:
-    values: dict[Expr, float] = {}
-    for name in order:
-        values[symbol(name)] = _value(parameters[name].value, values)
-    return values
 
 
 def _value(formula: Expr, values: dict[Expr, float]) -> float:

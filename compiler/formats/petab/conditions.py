@@ -77,8 +77,7 @@ class Conditions:
         if not before:
             return Condition(name, (Period(0.0, tuple(settings)),))
         # A species that is left blank keeps what it came to, even if nothing moves it.
-        moved = {target for event in self._model.events for target, _ in event.assignments}
-        moved |= {setting.name for setting in settings}
+        moved = self._model.assigned() | {setting.name for setting in settings}
         kept = [
             setting
             for setting in self._of(row, before)

@@ -11,7 +11,7 @@ import lark
 
 from rxnc.compiler.diagnostics import did_you_mean
 from rxnc.compiler.formats.petab.files import Row
-from rxnc.compiler.formats.sbml.mathml import BUILDERS
+from rxnc.compiler.formats.sbml.operators import BUILDERS
 from rxnc.compiler.ir.expr import (
     FALSE,
     TIME,
@@ -19,6 +19,7 @@ from rxnc.compiler.ir.expr import (
     Expr,
     as_number,
     constant,
+    logarithm,
     make,
     substitute,
     symbol,
@@ -55,7 +56,7 @@ _AS_IN_SBML = ["exp", "ln", "abs", "min", "max", "piecewise", *_TRIGONOMETRY]
 _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     **{name: BUILDERS[f"FUNCTION_{name.upper()}"] for name in _AS_IN_SBML},
     **{name: functools.partial(make, name) for name in ("pow", "sqrt", "log2", "log10")},
-    "log": lambda x, base=None: make("ln", x) / (make("ln", base) if base else 1),
+    "log": lambda x, base=None: logarithm(x, base) if base else make("ln", x),
     "sign": lambda x: make("gt", x, 0) - make("lt", x, 0),
 }
 

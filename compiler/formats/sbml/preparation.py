@@ -137,7 +137,7 @@ def _spelt_out(model: Model) -> Model:
 def _with_compartments(model: Model, taken: set[str]) -> Model:
     parameters, lets = dict(model.parameters), dict(model.lets)
     inline = Inliner({name: let.value for name, let in lets.items()})
-    jumping = {name for event in model.events for name, _ in event.assignments}
+    jumping = model.assigned()
     compartments: dict[Expr, Expr] = {}
 
     def is_fixed(volume: Expr) -> bool:

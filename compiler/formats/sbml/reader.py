@@ -11,7 +11,7 @@ from rxnc.compiler.diagnostics import SourceError, Span, did_you_mean, error
 from rxnc.compiler.formats.sbml.document import Document
 from rxnc.compiler.formats.sbml.history import with_history
 from rxnc.compiler.formats.sbml.matching import match_rules
-from rxnc.compiler.formats.sbml.mathml import MathReader
+from rxnc.compiler.formats.sbml.math_reader import MathReader
 from rxnc.compiler.formats.sbml.quantities import (
     Quantity,
     declared_quantities,

@@ -7,7 +7,7 @@ import unicodedata
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from rxnc.compiler.diagnostics import Span
-from rxnc.compiler.formats.sbml.formulas import math_element
+from rxnc.compiler.formats.sbml.math_writer import math_element
 from rxnc.compiler.formats.sbml.preparation import omissions, prepare
 from rxnc.compiler.ir.expr import Expr
 from rxnc.compiler.ir.inlining import declared_names, fresh_name, names_in
@@ -70,8 +70,7 @@ class _Writer:
 
     def model_element(self, title: str) -> Element:
         model = self.model
-        changed = {name for event in model.events for name, _ in event.assignments}
-        changed |= {constraint.unknown for constraint in model.constraints}
+        changed = model.assigned() | {constraint.unknown for constraint in model.constraints}
         for name, parameter in model.parameters.items():
             self._quantity(name, parameter.value, True, parameter.span)
         for name, s in model.states.items():

@@ -21,6 +21,7 @@ from rxnc.compiler.kernels.approximate.stops import Stops
 from rxnc.compiler.kernels.approximate.watches import Watches
 from rxnc.compiler.kernels.approximate.wiener import Wiener
 from rxnc.compiler.kernels.contracts import Engine, Segment
+from rxnc.compiler.kernels.horizon import last_time
 from rxnc.compiler.kernels.run import Run
 from rxnc.compiler.kernels.state import State
 
@@ -49,7 +50,7 @@ class Diffusion(Engine):
         super().__init__(run)
         self._space = space = Space(run)
         self.state = _Amounts(run, in_registers=space.is_small)
-        self._names = [component.name for component in self.system.components]
+        self._names = self.system.component_names
         self._equations = equations = Equations(self.system)
         counts = {i for i, component in enumerate(self.system.components) if component.is_count}
         self.step = step = Step(space, equations.floored | counts)
@@ -70,8 +71,8 @@ class Diffusion(Engine):
     def start(self, lanes: Value) -> None:
         for part in (self._stops, self._forcing, self.wiener):
             part.start(lanes)
-        self._pace.start(lanes, self._stops.horizon)
-        self._bridge.start(lanes, self._stops.horizon)
+        self._pace.start(lanes, last_time(self.run))
+        self._bridge.start(lanes, last_time(self.run))
         if self._reactions:
             self._reactions.singles.start(lanes)
         if self.step.floored:
@@ -161,7 +162,7 @@ class Diffusion(Engine):
         step, code, run = self.step, self.code, self.run
         rejected = code.variable(False)
         with code.when(self._pace.is_automatic):
-            again, is_stuck, culprit = self._pace.judge(lanes, self._stops.horizon)
+            again, is_stuck, culprit = self._pace.judge(lanes, last_time(self.run))
             run.fail(is_stuck, _LOST, self._names, culprit)
             rejected.set(again)
             self.wiener.settle(lanes & ~again, again, step.end, step.root)

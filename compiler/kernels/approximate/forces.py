@@ -12,13 +12,13 @@ from typing import Protocol
 
 from rxnc.compiler.codegen.lanes import Operand, Value, floor, fma, maximum, select, sqrt
 from rxnc.compiler.codegen.memory import Array
-from rxnc.compiler.ir.expr import Expr, find
+from rxnc.compiler.ir.expr import components_in
 from rxnc.compiler.kernels.approximate.equations import Equations
 from rxnc.compiler.kernels.approximate.reactions import Reactions
 from rxnc.compiler.kernels.approximate.singles import Singles
 from rxnc.compiler.kernels.approximate.step import Step
-from rxnc.compiler.kernels.engines.direct import BAD_PROPENSITY, NEGATIVE_COUNT
 from rxnc.compiler.kernels.point import Point
+from rxnc.compiler.kernels.propensities import BAD_PROPENSITY, NEGATIVE_COUNT
 from rxnc.compiler.kernels.state import State
 
 
@@ -73,12 +73,14 @@ class EquationForce:
         ]
         reach = step.root * math.sqrt(0.5)
         for k, (column, others) in enumerate(zip(self._columns, self._others(kicks), strict=True)):
-            own = {i: self._sizes[k][i] * reach for i in _read(column) if i in column}
+            own = {
+                i: self._sizes[k][i] * reach for i in components_in(*column.values()) if i in column
+            }
             above = self._halfway(others, own)
             below = self._halfway(others, {i: -x for i, x in own.items()}) if own else above
             swing = fma(normals[k], normals[k], -1.0) * (reach * 0.5)
             for i, size in column.items():
-                if any(node.value in own for node in find("state", size)):
+                if any(read in own for read in components_in(size)):
                     a, b = above(size), below(size)
                     noise = fma(a + b, increments[k] * 0.5, (a - b) * swing)
                 else:
@@ -95,7 +97,9 @@ class EquationForce:
             sums: dict[int, Value] = {}
             found = {}
             for k in order:
-                found[k] = {i: sums[i] for i in _read(self._columns[k]) if i in sums}
+                found[k] = {
+                    i: sums[i] for i in components_in(*self._columns[k].values()) if i in sums
+                }
                 sums |= {i: sums[i] + kick if i in sums else kick for i, kick in kicks[k].items()}
             return found
 
@@ -128,10 +132,6 @@ class EquationForce:
             along = sum(rest, first)
             for i, size in sizes.items():
                 out[i] = fma(size, along, out[i])
-
-
-def _read(column: Mapping[int, Expr]) -> list[int]:
-    return [node.value for node in find("state", *column.values())]
 
 
 class ReactionForce:

@@ -8,15 +8,14 @@ from rxnc.compiler.codegen.lanes import INT, Operand, Value, fma, maximum
 from rxnc.compiler.codegen.memory import Array
 from rxnc.compiler.ir.expr import ZERO, find
 from rxnc.compiler.kernels.approximate.space import Rows, Space
-from rxnc.compiler.kernels.engines.delays import immediate
-from rxnc.compiler.kernels.engines.direct import check_rate_constants, may_overdraw
+from rxnc.compiler.kernels.propensities import check_rate_constants, may_overdraw
 
 
 class Reactions:
     def __init__(self, space: Space) -> None:
         self._space, run = space, space.run
-        channels = [immediate(channel) for channel in run.system.channels]
-        self.count, self.names = len(channels), [channel.name for channel in channels]
+        channels = [channel.immediate() for channel in run.system.channels]
+        self.count, self.names = len(channels), run.system.channel_names
         self.changes = Rows(space, [[(i, n.value) for i, n in c.changes] for c in channels])
         self.takes = Rows(
             space, [[(i, -n.value) for i, n in c.changes if n.value < 0] for c in channels]

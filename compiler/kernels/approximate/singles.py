@@ -8,11 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 
 from rxnc.compiler.codegen.lanes import Operand, Value, maximum, minimum, next_up, select, sqrt
 from rxnc.compiler.codegen.memory import Array
-from rxnc.compiler.ir.expr import ONE, ZERO
+from rxnc.compiler.ir.expr import ZERO
 from rxnc.compiler.ir.system import Component
 from rxnc.compiler.kernels.approximate.reactions import Reactions
 from rxnc.compiler.kernels.approximate.space import Rows
@@ -20,7 +19,7 @@ from rxnc.compiler.kernels.approximate.step import Step
 from rxnc.compiler.kernels.contracts import Jump
 from rxnc.compiler.kernels.state import State
 
-COUNTDOWN = Component("the wait for a reaction", ZERO, False, None, ONE)
+COUNTDOWN = Component("the wait for a reaction", ZERO)
 _SCARCE = 10.0
 """A species is scarce for a channel if it holds less than this many firings' change."""
 _MISPLACED = 0.01
@@ -108,7 +107,7 @@ class Singles:
         """Once the state holds what `fire` did."""
 
         def firings(channels: Sequence[int]) -> Value:
-            matches = (self._chosen.value == j for j in channels)
-            return (self._fires & reduce(Value.__or__, matches)).to_real()
+            is_any = self._code.any_of(self._chosen.value == j for j in channels)
+            return (self._fires & is_any).to_real()
 
         self._run.announce(Jump(self._fires, firings))

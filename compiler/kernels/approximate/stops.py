@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from rxnc.compiler.codegen.lanes import INT, Value, maximum, minimum, select
+from rxnc.compiler.codegen.lanes import INT, Value, minimum, select
 from rxnc.compiler.ir import paths
 from rxnc.compiler.ir.expr import ZERO, postorder
 from rxnc.compiler.kernels.run import Run
@@ -19,14 +19,6 @@ class Stops:
         ends = dict.fromkeys(end for node in windows for end in node.args[:2] if not end.varies)
         self._ends = [end for end in ends if end is not ZERO]
         self._next, self._passed = run.variable(), run.array(1, INT)
-
-    @property
-    def horizon(self) -> Value:
-        run = self._run
-        horizon = run.constants[run.horizon]
-        if run.request.recorded:
-            return maximum(horizon, run.argument_array("times")[run.argument("points") - 1])
-        return horizon
 
     def start(self, lanes: Value) -> None:
         self._next.set(0.0, lanes)

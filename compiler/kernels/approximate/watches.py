@@ -71,8 +71,7 @@ class Watches:
     def __init__(self, run: Run, switches: Sequence[Expr] = ()) -> None:
         """`switches` are expressions of the dynamics, whose comparisons are watched too."""
         self._run = run
-        conditions = [a.event.condition for a in run.system.actions if a.event.condition]
-        found = [Watch(gap) for gap in gaps(*conditions)]
+        found = [Watch(gap) for gap in gaps(*run.system.conditions())]
         found += [Watch(gap, counts_touches=False) for gap in gaps(*switches)]
         self.integrals: list[Expr] = []
         for observer in run.observers:

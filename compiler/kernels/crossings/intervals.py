@@ -12,7 +12,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from rxnc.compiler.codegen import maths
-from rxnc.compiler.codegen.lanes import Value, ceil, select
+from rxnc.compiler.codegen.lanes import Value, ceil, select, strict_maximum, strict_minimum
 
 RISING = (
     "exp", "ln", "log2", "log10", "sqrt", "floor", "ceil", "asin", "atan", "sinh", "tanh", "asinh",
@@ -22,8 +22,6 @@ DOMAINS = dict.fromkeys(("ln", "log2", "log10", "sqrt"), (0.0, math.inf))
 DOMAINS |= dict.fromkeys(("asin", "acos", "atanh"), (-1.0, 1.0)) | {"acosh": (1.0, math.inf)}
 # Where the gamma function of a positive number is least, and its value there.
 _GAMMA_TROUGH, _GAMMA_LEAST = 1.4616321449683623, 0.8856031944108887
-
-_least, _greatest = maths.FUNCTIONS["min"], maths.FUNCTIONS["max"]
 
 
 class Interval(NamedTuple):
@@ -41,11 +39,11 @@ class Interval(NamedTuple):
 
     def including(self, value: float, where: Value) -> Interval:
         extra = select(where, value, self.lo)
-        return Interval(_least(self.lo, extra), _greatest(self.hi, extra))
+        return Interval(strict_minimum(self.lo, extra), strict_maximum(self.hi, extra))
 
 
 def hull(values: Sequence[Value]) -> Interval:
-    return Interval(reduce(_least, values), reduce(_greatest, values))
+    return Interval(reduce(strict_minimum, values), reduce(strict_maximum, values))
 
 
 def _ends(x: Interval) -> Sequence[Value]:
@@ -105,7 +103,9 @@ def _select(condition: Interval, a: Interval, b: Interval) -> Interval:
     def end(either: Value, of_a: Value, of_b: Value) -> Value:
         return select(condition.lo, of_a, select(condition.hi, either, of_b))
 
-    return Interval(end(_least(a.lo, b.lo), a.lo, b.lo), end(_greatest(a.hi, b.hi), a.hi, b.hi))
+    return Interval(
+        end(strict_minimum(a.lo, b.lo), a.lo, b.lo), end(strict_maximum(a.hi, b.hi), a.hi, b.hi)
+    )
 
 
 def _compare(always: Value, never: Value, a: Interval, b: Interval) -> Interval:
@@ -134,8 +134,8 @@ RULES: dict[str, Callable[..., Interval]] = {
     "div": _divide,
     "pow": lambda a, b: power(maths.power, a, b),
     "abs": _absolute,
-    "min": lambda a, b: Interval(*map(_least, a, b)),
-    "max": lambda a, b: Interval(*map(_greatest, a, b)),
+    "min": lambda a, b: Interval(*map(strict_minimum, a, b)),
+    "max": lambda a, b: Interval(*map(strict_maximum, a, b)),
     "sin": lambda x: _wave("sin", x, 0.25),
     "cos": lambda x: _wave("cos", x, 0.0),
     "tan": _tangent,

@@ -10,10 +10,9 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import reduce
 from typing import NamedTuple
 
-from rxnc.compiler.codegen.lanes import Value, minimum, next_up, select
+from rxnc.compiler.codegen.lanes import Value, minimum, next_down, next_up, select
 from rxnc.compiler.ir.expr import Expr, make, postorder
 from rxnc.compiler.ir.operators import COMPARISONS, CONNECTIVES
 from rxnc.compiler.kernels.contracts import Segment
@@ -96,7 +95,7 @@ def pieces(segment: Segment, conditions: Sequence[Expr]) -> Iterator[tuple[Segme
         point = segment.at(segment.start)
         yield segment, [point(condition) for condition in conditions]
         return
-    from rxnc.compiler.kernels.crossings.search import next_down, search
+    from rxnc.compiler.kernels.crossings.search import search
 
     run, code, (moving, watched) = segment.run, segment.run.code, _moving(segment, conditions)
     suspects = _suspects(segment, watched)
@@ -116,7 +115,7 @@ def pieces(segment: Segment, conditions: Sequence[Expr]) -> Iterator[tuple[Segme
             is_tied[atom] = passes.value & (change.value == next_up(start))
             stops_short = passes.value & ~is_tied[atom]
             end = minimum(select(stops_short, next_down(change.value), change.value), end)
-        ties = {x: reduce(Value.__or__, map(is_tied.__getitem__, _inequalities(x))) for x in moving}
+        ties = {x: code.any_of(is_tied[side] for side in _inequalities(x)) for x in moving}
         point = with_ties(segment.at(start), ties)
         yield replace(segment, live=lanes, start=start, end=end), list(map(point, conditions))
 

@@ -1,4 +1,7 @@
-"""Bounds on expressions over a stretch [lo, hi] of a segment. NaN bounds say nothing."""
+"""Bounds on expressions over a stretch [lo, hi] of a segment. NaN bounds say nothing.
+
+Polynomials here are in a variable that goes from 0 to 1 over the stretch.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from rxnc.compiler.codegen import maths
-from rxnc.compiler.codegen.lanes import REAL, Operand, Value, floor, fma, maximum, minimum, select
+from rxnc.compiler.codegen.lanes import REAL, Value, floor, fma, maximum, minimum, select
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.calculus import directional
 from rxnc.compiler.ir.expr import ONE, TIME, Expr, find, make, postorder
@@ -20,30 +23,13 @@ from rxnc.compiler.ir.roots import is_iterated
 from rxnc.compiler.kernels.contracts import Segment
 from rxnc.compiler.kernels.crossings import intervals
 from rxnc.compiler.kernels.crossings.intervals import Interval
+from rxnc.compiler.kernels.polynomials import Polynomial, differentiated, linear, restricted
 
 if TYPE_CHECKING:
     from rxnc.compiler.kernels.history import History
     from rxnc.compiler.kernels.history.tape import Stretch
 
-Polynomial = list[Value]
-"""Coefficients, constant first, in a variable that goes from 0 to 1 over the stretch."""
 _SAMPLES = (0.0, 0.15, 0.5, 0.85, 1.0)
-
-
-def restricted(coefficients: Sequence[Value], start: Value, length: Value) -> Polynomial:
-    """The polynomial s -> p(start + length * s)."""
-    shifted = list(coefficients)
-    for done in range(len(shifted) - 1):
-        for k in reversed(range(done, len(shifted) - 1)):
-            shifted[k] = fma(shifted[k + 1], start, shifted[k])
-    scales = itertools.accumulate([length] * (len(shifted) - 1), Value.__mul__)
-    return [shifted[0], *map(Value.__mul__, shifted[1:], scales)]
-
-
-def differentiated(coefficients: Sequence[Value], width: Operand) -> Polynomial:
-    """The rate of change of a polynomial in time / width."""
-    per_time = 1.0 / width
-    return [c * float(k) * per_time for k, c in enumerate(coefficients) if k]
 
 
 def bernstein(polynomial: Polynomial) -> list[Value]:
@@ -201,18 +187,18 @@ class Ranges(RoughRanges):
 
     def is_undefined(self, root: Expr) -> Value:
         """Where the expression is known to be NaN throughout."""
-        never = self.lo.code.constant(False)
+        code = self.lo.code
         found: dict[Expr, Value] = {}
         for node in postorder([spread_delays(root)], self._is_open):
             if node.is_boolean:
-                result = never
+                result = code.constant(False)
             elif not self._is_open(node) or node.op == "state":
                 result = self._point(node).is_nan()
             elif node.op == "select":
                 (always, ever), a, b = self(node.args[0]), *map(found.__getitem__, node.args[1:])
                 result = (always | b) & (~ever | a)
             else:
-                result = reduce(Value.__or__, (found[arg] for arg in node.args), never)
+                result = code.any_of(found[arg] for arg in node.args)
                 if node.op in intervals.DOMAINS:
                     (least, greatest), x = intervals.DOMAINS[node.op], self(node.args[0])
                     result |= (x.hi < least) | (x.lo > greatest)
@@ -251,17 +237,4 @@ class Ranges(RoughRanges):
             return differentiated(self._polynomials[component], self.hi - self.lo)
         if not all(arg in self._polynomials for arg in node.args):
             return None
-        return _linear(node.op, *(self._polynomials[arg] for arg in node.args))
-
-
-def _linear(op: str, a: Polynomial, b: Sequence[Value] = (), *_: Polynomial) -> Polynomial | None:
-    if op == "neg":
-        return [-x for x in a]
-    if op in ("add", "sub"):
-        b = b if op == "add" else [-x for x in b]
-        return [*map(Value.__add__, a, b), *a[len(b) :], *b[len(a) :]]
-    if op == "mul" and 1 in (len(a), len(b)):
-        return [x * y for x in a for y in b]
-    if op == "div" and len(b) == 1:
-        return [x / b[0] for x in a]
-    return None
+        return linear(node.op, *(self._polynomials[arg] for arg in node.args))

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from rxnc.compiler.codegen.lanes import Operand, Value, maximum, minimum, next_up, select
-from rxnc.compiler.ir.expr import TIME, Expr, as_condition, fold, postorder, state
+from rxnc.compiler.codegen.lanes import Operand, Value, maximum, minimum, next_down, next_up, select
+from rxnc.compiler.ir.expr import TIME, Expr, as_condition, fold, postorder, state, summands
 from rxnc.compiler.ir.lags import spread_delays
 from rxnc.compiler.kernels.contracts import Segment
 from rxnc.compiler.kernels.crossings.ranges import Ranges
@@ -99,9 +99,7 @@ class _Bracket:
         self.may_jump = code.variable(False)
 
     def _size(self, point: Point) -> Value:
-        sums = ("add", "sub", "neg")
-        terms = [x for x in postorder([self._gap], lambda x: x.op in sums) if x.op not in sums]
-        return reduce(Value.__add__, (abs(point(term)) for term in terms))
+        return reduce(Value.__add__, (abs(point(term)) for term in summands(self._gap)))
 
     def march(self) -> Value:
         """Gives the lanes in which the truth changes, once only, between `lo` and `hi`."""
@@ -180,8 +178,3 @@ class _Bracket:
             self.lo.set(time, lanes & ~differs)
             self.gap_lo.set(gap, lanes & ~differs)
             steps.add(1)
-
-
-def next_down(x: Value) -> Value:
-    """The next real below a positive `x`."""
-    return (x.bits() - 1).from_bits()

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.expr import ONE, ZERO, find, make, state, substitute
 from rxnc.compiler.ir.system import Component
 from rxnc.compiler.kernels.approximate.diffusion import Diffusion
 from rxnc.compiler.kernels.approximate.singles import COUNTDOWN
 from rxnc.compiler.kernels.approximate.space import lanes_for
 from rxnc.compiler.kernels.contracts import Choice
+from rxnc.compiler.kernels.engines.refusals import refuse_delayed_channels
 from rxnc.compiler.kernels.request import Request
 
 
@@ -19,12 +19,7 @@ class Langevin(Diffusion):
 
 
 def choose(request: Request, vector_lanes: int) -> Choice:
-    for channel in request.system.channels:
-        if channel.delay is not None:
-            raise error(
-                f"`cle` cannot honour the delay of `{channel.name}`",
-                hint="use `engine = ssa` or `engine = tau`",
-            )
+    refuse_delayed_channels(request.system, "use `engine = ssa` or `engine = tau`")
     if request.system.channels:
         request = _with_extents(request)
         components = (*request.system.components, COUNTDOWN)
@@ -38,7 +33,7 @@ def _with_extents(request: Request) -> Request:
     nodes = [node for node in find("fired", *request.values) if node.value in labels]
     counted = dict.fromkeys(node.value for node in nodes)
     indices = {label: i for i, label in enumerate(counted, len(system.components))}
-    extents = tuple(Component(f"fired({label})", ZERO, False, None, ONE) for label in counted)
+    extents = tuple(Component(f"fired({label})", ZERO) for label in counted)
     channels = tuple(
         c._replace(changes=(*c.changes, (indices[c.label], ONE))) if c.label in indices else c
         for c in system.channels

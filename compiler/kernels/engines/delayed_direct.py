@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from functools import reduce
-
 from rxnc.compiler.codegen.lanes import Value, minimum, select
 from rxnc.compiler.kernels.contracts import Segment
-from rxnc.compiler.kernels.engines.delays import Delays, immediate
+from rxnc.compiler.kernels.engines.delays import Delays
 from rxnc.compiler.kernels.engines.direct import DirectMethod
 from rxnc.compiler.kernels.run import Run
 
@@ -16,7 +14,7 @@ class DelayedDirectMethod(DirectMethod):
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        self._channels = tuple(map(immediate, self._channels))
+        self._channels = tuple(channel.immediate() for channel in self._channels)
         self._delays = Delays(run, self.state)
 
     def start(self, lanes: Value) -> None:
@@ -30,7 +28,7 @@ class DelayedDirectMethod(DirectMethod):
         channel = self.code.constant(0)
         for j in self._delays.channels:
             channel = select(chosen[j], j, channel)
-        lanes = reduce(Value.__or__, (chosen[j] for j in self._delays.channels))
+        lanes = self.code.any_of(chosen[j] for j in self._delays.channels)
         self._delays.launch(lanes, channel)
         super()._fire(chosen)
 

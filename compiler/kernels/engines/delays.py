@@ -1,6 +1,6 @@
 """Delayed reactions: net reactants leave when one fires, and net products wait in a queue.
 
-An engine fires `immediate(channel)` in place of each channel, and calls `launch` just before. It
+An engine fires `Channel.immediate` in place of each channel, and calls `launch` just before. It
 ends no step after `next_time`, and then calls `deliver`, or applies the `arrivals` itself.
 """
 
@@ -13,7 +13,6 @@ from contextlib import contextmanager
 from rxnc.compiler.codegen.lanes import INT, Value, select
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.expr import Expr, find
-from rxnc.compiler.ir.system import Channel
 from rxnc.compiler.kernels.contracts import Jump
 from rxnc.compiler.kernels.formulas import Formulas
 from rxnc.compiler.kernels.run import Run
@@ -27,27 +26,15 @@ _TOO_MANY = (
 )
 
 
-def immediate(channel: Channel) -> Channel:
-    """What the channel does at the moment when it fires."""
-    if channel.delay is None:
-        return channel
-    return channel._replace(changes=tuple(c for c in channel.changes if c[1].value < 0))
-
-
-def postponed(channel: Channel) -> tuple[tuple[int, Expr], ...]:
-    """The changes that wait for the delay."""
-    return () if channel.delay is None else tuple(c for c in channel.changes if c[1].value > 0)
-
-
 class Delays:
     def __init__(self, run: Run, state: State) -> None:
         self._run, self._code, self._state = run, run.code, state
         channels = run.system.channels
-        self._names = [channel.name for channel in channels]
+        self._names = run.system.channel_names
         delays = {j: c.delay for j, c in enumerate(channels) if c.delay is not None}
         for j, delay in delays.items():
-            if not delay.varies <= {"state", "time", "draw"}:
-                raise error(f"the delay of `{self._names[j]}` cannot use `delay` or `noise`")
+            if "delay" in delay.varies:
+                raise error(f"the delay of `{self._names[j]}` cannot use `delay`")
         self.channels = list(delays)
         """The indices of the channels that have a delay."""
         self._formulas = Formulas(run, state, list(delays.values()))
@@ -116,7 +103,7 @@ class Delays:
         state = self._state
         with self.arrivals(lanes) as (due, channel):
             for j in self.channels:
-                for index, change in postponed(self._run.system.channels[j]):
+                for index, change in self._run.system.channels[j].postponed():
                     state.set(index, state[index] + change.value, where=due & (channel == j))
 
 

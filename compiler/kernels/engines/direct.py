@@ -5,63 +5,25 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from functools import reduce
 
 from rxnc.compiler.codegen.lanes import Value, fma, minimum, select
 from rxnc.compiler.codegen.random import minus_log
-from rxnc.compiler.diagnostics import error
-from rxnc.compiler.ir.system import Channel, System
 from rxnc.compiler.kernels.contracts import Engine, Jump, Segment
 from rxnc.compiler.kernels.point import Point
+from rxnc.compiler.kernels.propensities import (
+    BAD_PROPENSITY,
+    MAX_TOTAL,
+    NEGATIVE_COUNT,
+    check_rate_constants,
+    is_open_ended,
+    may_overdraw,
+)
 from rxnc.compiler.kernels.run import Run
 from rxnc.compiler.kernels.state import State
 
 _MAX_IN_REGISTERS = 64
 _FEW_CHANNELS = 6
 COLUMNS = 8
-# Mass action of up to this order, with a constant below this, cannot reach this total.
-_SAFE_ORDER, _MAX_RATE, _MAX_TOTAL = 8, 1e150, 1e300
-BAD_PROPENSITY = (
-    "the propensity of `{culprit}` is negative, too large or not a number at time {time}"
-)
-NEGATIVE_COUNT = (
-    "`{culprit}` fired at time {time} without the molecules that it takes; "
-    "its rate law must be 0 when a reactant runs out"
-)
-
-
-def refuse_equations(system: System, instead: str) -> None:
-    for component in system.components:
-        if component.equation is not None:
-            engines = ["cle"] if "noise" in component.equation.varies else ["hybrid", instead]
-            raise error(
-                f"`{system.engine}` cannot honour the equation of `{component.name}`",
-                hint="use " + " or ".join(f"`engine = {engine}`" for engine in engines),
-            )
-
-
-def may_overdraw(channel: Channel) -> list[tuple[int, float]]:
-    """The (component, molecules taken) that mass action does not already keep from running out."""
-    orders = dict(channel.reactants)
-    return [(i, -change.value) for i, change in channel.changes if -change.value > orders.get(i, 0)]
-
-
-def _is_open_ended(channel: Channel) -> bool:
-    return bool(channel.rate.varies) or sum(order for _, order in channel.reactants) > _SAFE_ORDER
-
-
-def check_rate_constants(run: Run) -> None:
-    """A rate that is constant needs checking only once."""
-    fixed = [channel for channel in run.system.channels if not channel.rate.varies]
-    first_users = {channel.rate: channel.name for channel in reversed(fixed)}
-    rates = run.constants.table(list(first_users))
-
-    def check(lanes: Value) -> None:
-        with run.code.range(len(first_users)) as i:
-            is_bad = lanes & ~((rates[i] >= 0) & (rates[i] < _MAX_RATE))
-            run.fail(is_bad, BAD_PROPENSITY, list(first_users.values()), i)
-
-    run.constants.on_setup(check)
 
 
 def stretch(channels: int) -> int:
@@ -90,7 +52,7 @@ class DirectMethod(Engine):
         in_registers = len(self.system.components) <= _MAX_IN_REGISTERS
         self.state = State(run, in_registers) if state is None else state
         self._channels = self.system.channels
-        self._names = [channel.name for channel in self._channels]
+        self._names = self.system.channel_names
         self.is_random = bool(self._channels)
         check_rate_constants(run)
         if self.counts_only_firings and not self.system.actions:
@@ -110,7 +72,7 @@ class DirectMethod(Engine):
         self._fires = lanes & (numerator < (limit - point.time) * denominator * total)
         self._position = self._for_choice * total
         self._end = minimum(point.time + numerator / speed, limit)
-        return Segment(run, lanes, point.time, self._end, lambda i: [self.state[i]])
+        return run.still(lanes, point.time, self._end)
 
     def _propensities(self, point: Point) -> list[Value]:
         return [point(self.system.propensity(channel)) for channel in self._channels]
@@ -119,14 +81,14 @@ class DirectMethod(Engine):
         return self._sums[-1]
 
     def _check(self, lanes: Value, propensities: list[Value]) -> None:
-        laws = [a for a, c in zip(propensities, self._channels, strict=True) if _is_open_ended(c)]
+        laws = [a for a, c in zip(propensities, self._channels, strict=True) if is_open_ended(c)]
         if not laws:
             return
-        is_sound = reduce(lambda ok, a: ok & (a >= 0), laws, self._sums[-1] < _MAX_TOTAL)
+        is_sound = self.code.all_of([self._sums[-1] < MAX_TOTAL, *(a >= 0 for a in laws)])
         with self.code.when(lanes & ~is_sound, rare=True):
             culprit = self.code.constant(0)
             for j, a in reversed(list(enumerate(propensities))):
-                culprit = select((a >= 0) & (self._sums[j] < _MAX_TOTAL), culprit, j)
+                culprit = select((a >= 0) & (self._sums[j] < MAX_TOTAL), culprit, j)
             self.run.fail(lanes & ~is_sound, BAD_PROPENSITY, self._names, culprit)
 
     def commit(self, segment: Segment) -> None:
@@ -144,8 +106,7 @@ class DirectMethod(Engine):
         run.events.add(1, where=fires)
 
         def firings(channels: Sequence[int]) -> Value:
-            never = self.code.constant(False)
-            return reduce(Value.__or__, (chosen[j] for j in channels), never).to_real()
+            return self.code.any_of(chosen[j] for j in channels).to_real()
 
         run.announce(Jump(fires, firings))
 
@@ -162,7 +123,7 @@ class DirectMethod(Engine):
             for index, taken in may_overdraw(channel)
         ]
         if overdrafts:
-            overdrawn = reduce(Value.__or__, (mask for _, mask in overdrafts))
+            overdrawn = self.code.any_of(mask for _, mask in overdrafts)
             with self.code.when(overdrawn, rare=True):
                 culprit = self.code.constant(0)
                 for j, mask in overdrafts:

@@ -11,8 +11,7 @@ import math
 from dataclasses import replace
 
 from rxnc.compiler.codegen.lanes import Operand, Value, minimum, select
-from rxnc.compiler.diagnostics import error
-from rxnc.compiler.ir.expr import ONE, constant, make, state, total
+from rxnc.compiler.ir.expr import constant, make, state, total
 from rxnc.compiler.ir.switches import hold_switches
 from rxnc.compiler.ir.system import Component
 from rxnc.compiler.kernels.contracts import Choice, Segment
@@ -20,6 +19,7 @@ from rxnc.compiler.kernels.crossings import first_change
 from rxnc.compiler.kernels.engines import ode
 from rxnc.compiler.kernels.engines.delayed_direct import DelayedDirectMethod
 from rxnc.compiler.kernels.engines.direct import DirectMethod
+from rxnc.compiler.kernels.engines.refusals import refuse_noise
 from rxnc.compiler.kernels.ode.engine import OdeEngine
 from rxnc.compiler.kernels.point import Point
 from rxnc.compiler.kernels.request import Request
@@ -34,18 +34,14 @@ _NEGLIGIBLE_FIRINGS = 1e-7
 
 def choose(request: Request, vector_lanes: int) -> Choice:
     system = request.system
-    equations = {f"the equation of `{c.name}`": c.equation for c in system.components}
-    rates = {f"the rate of `{c.name}`": c.rate for c in system.channels}
-    for place, expr in (equations | rates).items():
-        if expr is not None and "noise" in expr.varies:
-            raise error(f"`hybrid` cannot honour the noise in {place}", hint="use `engine = cle`")
+    refuse_noise(system, instead="cle")
     if not system.channels:
         return ode.choose(request, vector_lanes)
     system = hold_switches(system)
     hazard = total(map(system.propensity, system.channels))
-    countdown = Component("the wait for a reaction", constant(_EXPIRY), False, -hazard, ONE)
+    countdown = Component("the wait for a reaction", constant(_EXPIRY), equation=-hazard)
     return Choice(
-        DelayedHybridMethod if any(c.delay for c in system.channels) else HybridMethod,
+        DelayedHybridMethod if system.has_delayed_channels else HybridMethod,
         1 if request.is_lone else vector_lanes,
         replace(system, components=(*system.components, countdown)),
     )

@@ -8,6 +8,7 @@ from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.invariants import with_invariants
 from rxnc.compiler.ir.switches import hold_switches
 from rxnc.compiler.kernels.contracts import Choice
+from rxnc.compiler.kernels.engines.refusals import refuse_delayed_channels, refuse_noise
 from rxnc.compiler.kernels.ode.engine import OdeEngine, is_large
 from rxnc.compiler.kernels.ode.steady import SteadyEngine
 from rxnc.compiler.kernels.request import Request
@@ -15,18 +16,10 @@ from rxnc.compiler.kernels.request import Request
 
 def choose(request: Request, vector_lanes: int) -> Choice:
     system = request.system
-    for component in system.components:
-        if component.equation is not None and "noise" in component.equation.varies:
-            raise error(
-                f"`ode` cannot honour the noise in the equation of `{component.name}`",
-                hint="use `engine = sde`",
-            )
-    for channel in system.channels:
-        if channel.delay is not None:
-            raise error(
-                f"`ode` cannot honour the delay of `{channel.name}`",
-                hint="use `engine = ssa`, or write the lag into an equation with `delay(x, tau)`",
-            )
+    refuse_noise(system, instead="sde")
+    refuse_delayed_channels(
+        system, "use `engine = ssa`, or write the lag into an equation with `delay(x, tau)`"
+    )
     engine = SteadyEngine if request.choice("steady") else OdeEngine
     has_one_lane = is_large(request)
     if has_one_lane and request.choice("lanes", 1) > 1:

@@ -14,19 +14,13 @@ import numpy as np
 
 from rxnc.compiler.codegen.code import Code
 from rxnc.compiler.codegen.lanes import REAL, Value
-from rxnc.compiler.codegen.wide import CACHE_LINE, Row, RowVariable, padded, reload
+from rxnc.compiler.codegen.wide import Row, RowVariable, padded, reload
 from rxnc.compiler.ir.expr import ZERO
 from rxnc.compiler.ir.system import System
 from rxnc.compiler.kernels.contracts import Jump, Segment
-from rxnc.compiler.kernels.engines.direct import (
-    COLUMNS,
-    NEGATIVE_COUNT,
-    DirectMethod,
-    may_overdraw,
-    running_sums,
-    stretch,
-)
+from rxnc.compiler.kernels.engines.direct import COLUMNS, DirectMethod, running_sums, stretch
 from rxnc.compiler.kernels.point import Point
+from rxnc.compiler.kernels.propensities import NEGATIVE_COUNT, may_overdraw
 from rxnc.compiler.kernels.run import Run
 from rxnc.compiler.kernels.state import State
 
@@ -45,7 +39,7 @@ def suits_rows(system: System) -> bool:
         _MIN_CHANNELS <= len(channels) <= _MAX_CHANNELS
         and len(system.components) <= _MAX_COMPONENTS
         and all(sum(order for _, order in c.reactants) <= _MAX_ORDER for c in channels)
-        and not any(channel.delay for channel in channels)
+        and not system.has_delayed_channels
     )
 
 
@@ -85,7 +79,7 @@ class RowDirectMethod(DirectMethod):
     """
 
     def __init__(self, run: Run) -> None:
-        run.array(-run.record_words % CACHE_LINE)
+        run.align()
         super().__init__(run, State(run, in_registers=False))
         assert self.state.array is not None
         self._counts, channels = self.state.array.lane(0), self._channels
@@ -94,7 +88,7 @@ class RowDirectMethod(DirectMethod):
         rates = [ZERO] * (depth * COLUMNS)
         for j, channel in enumerate(channels):
             rates[self._cell(j)] = ZERO if channel.rate.varies else channel.rate
-        run.array(-run.record_words % CACHE_LINE)
+        run.align()
         self._rates = run.constants.table(rates).lane(0)
         self._stored = run.array(len(rates)).lane(0)
 
@@ -209,11 +203,10 @@ class RowDirectMethod(DirectMethod):
                 held.value.take(range(min(COLUMNS, size - first))).store(self._counts + first)
             run.events.add(1)
             if exposed := sorted({i for c in self._channels for i, _ in may_overdraw(c)}):
-                is_short = reduce(Value.__or__, (self.state[i] < 0 for i in exposed))
+                is_short = code.any_of(self.state[i] < 0 for i in exposed)
                 run.fail(is_short, NEGATIVE_COUNT, self._names, chosen)
 
         def firings(channels: Sequence[int]) -> Value:
-            is_any = reduce(Value.__or__, (chosen == j for j in channels), code.constant(False))
-            return (fires & is_any).to_real()
+            return (fires & code.any_of(chosen == j for j in channels)).to_real()
 
         run.announce(Jump(fires, firings))

@@ -5,7 +5,8 @@ from __future__ import annotations
 from rxnc.compiler.ir.system import System
 from rxnc.compiler.kernels.contracts import Choice
 from rxnc.compiler.kernels.engines.delayed_direct import DelayedDirectMethod
-from rxnc.compiler.kernels.engines.direct import DirectMethod, refuse_equations
+from rxnc.compiler.kernels.engines.direct import DirectMethod
+from rxnc.compiler.kernels.engines.refusals import refuse_equations
 from rxnc.compiler.kernels.engines.row_direct import RowDirectMethod, suits_rows
 from rxnc.compiler.kernels.engines.tables.engine import RejectionMethod
 from rxnc.compiler.kernels.request import Request
@@ -23,7 +24,7 @@ def choose(request: Request, vector_lanes: int) -> Choice:
         return choose_timed(request, vector_lanes, is_tabled)
     if is_tabled:
         return RejectionMethod.choose(request)
-    has_delays = any(channel.delay for channel in system.channels)
+    has_delays = system.has_delayed_channels
     engine = DelayedDirectMethod if has_delays else DirectMethod
     if not request.is_lone:
         # A short step is a chain of dependent instructions, and a second register fills its gaps.

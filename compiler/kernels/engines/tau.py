@@ -25,7 +25,8 @@ from rxnc.compiler.kernels.approximate.timed_rates import TimedRates
 from rxnc.compiler.kernels.contracts import Choice, Engine, Jump, Segment
 from rxnc.compiler.kernels.crossings import first_change
 from rxnc.compiler.kernels.engines.delays import Delays
-from rxnc.compiler.kernels.engines.direct import BAD_PROPENSITY, NEGATIVE_COUNT, refuse_equations
+from rxnc.compiler.kernels.engines.refusals import refuse_equations
+from rxnc.compiler.kernels.propensities import BAD_PROPENSITY, MAX_TOTAL, NEGATIVE_COUNT
 from rxnc.compiler.kernels.request import Request
 from rxnc.compiler.kernels.run import Run
 from rxnc.compiler.kernels.state import MAX_COUNT, State
@@ -33,7 +34,6 @@ from rxnc.compiler.kernels.state import MAX_COUNT, State
 _ROUND = 8
 _FEWEST_FIRINGS = 6.0
 """A leap must be expected to hold this many."""
-_MAX_PROPENSITY = 1e300
 _TOO_MANY = "`{culprit}` has outgrown what can be counted at time {time}; use `engine ode`"
 
 
@@ -61,8 +61,7 @@ class TauLeaping(Engine):
         self.state = State(run, in_registers=space.is_small)
         self._reactions = reactions = Reactions(space)
         self._leaps, self._stops, self._timed = Leaps(space, reactions), Stops(run), TimedRates(run)
-        has_delays = any(channel.delay is not None for channel in self.system.channels)
-        self._delays = Delays(run, self.state) if has_delays else None
+        self._delays = Delays(run, self.state) if self.system.has_delayed_channels else None
         self._counts = space.vector()
         self._rates, self._firings = reactions.vector(), reactions.vector()
         self._turn, self._leap_end, self._hazard_left = (run.variable(k) for k in (INT, REAL, REAL))
@@ -112,7 +111,7 @@ class TauLeaping(Engine):
             self._is_landing.set(self._leaping.value)
         self._proposed = self._end.value
         live = busy & run.active.value
-        return Segment(run, live, time, self._proposed, lambda i: [self.state[i]])
+        return run.still(live, time, self._proposed)
 
     def _evaluate(self, lanes: Value, time: Value) -> Value:
         reactions, rates = self._reactions, self._rates
@@ -121,10 +120,10 @@ class TauLeaping(Engine):
         for j in reactions.each():
             total.add(rates[j])
             least.set(minimum(rates[j], least.value))
-        is_bad = lanes & ~((total.value < _MAX_PROPENSITY) & (least.value >= 0.0))
+        is_bad = lanes & ~((total.value < MAX_TOTAL) & (least.value >= 0.0))
         with self.code.when(is_bad, rare=True):
             for j in reactions.each():
-                is_sound = (rates[j] >= 0.0) & (rates[j] < _MAX_PROPENSITY / reactions.count)
+                is_sound = (rates[j] >= 0.0) & (rates[j] < MAX_TOTAL / reactions.count)
                 self.run.fail(is_bad & ~is_sound, BAD_PROPENSITY, reactions.names, j)
         return total.value
 
@@ -132,9 +131,8 @@ class TauLeaping(Engine):
         run, time = self.run, self.run.time.value
         tau, leaping, critical = self._leaps.plan(lanes, self._counts, self._rates)
         end = minimum(time + tau, minimum(self._stops.following(lanes), limit))
-        conditions = (action.event.condition for action in self.system.actions)
-        if timed := [x for x in conditions if x is not None and "time" in x.varies]:
-            still = Segment(run, lanes, time, end, lambda i: [self.state[i]])
+        if timed := [x for x in self.system.conditions() if "time" in x.varies]:
+            still = run.still(lanes, time, end)
             end = minimum(first_change(still, timed).time, end)
         is_worth = (leaping * (end - time) >= _FEWEST_FIRINGS) & (
             leaping >= critical * _FEWEST_FIRINGS
@@ -157,7 +155,7 @@ class TauLeaping(Engine):
                 self._hazard_left.add(run.generator.exponential(1.0, is_due), is_due)
             self._end.set(fma(tau, 0.5, time), lanes)
             self._leaping.set(lanes)
-            names = [component.name for component in self.system.components]
+            names = self.system.component_names
             for i in self._space.each():
                 if not isinstance(i, int) or self.system.components[i].is_count:
                     is_huge = (self._counts[i] > MAX_COUNT * 2) & (self._counts[i] != self.state[i])

@@ -37,9 +37,8 @@ class Events:
         self._events = events = {i: x for i, x in actions.items() if i not in self._switches}
         self._triggers = {i: x.event.condition for i, x in events.items() if x.event.condition}
         self._was_true = {i: run.array(1, MASK) for i in self._triggers}
-        conditions = [x.event.condition for x in actions.values() if x.event.condition]
         stops = [x.event.start for x in self._switches.values() if x.event.start]
-        self._watch = Watch(run, conditions, stops)
+        self._watch = Watch(run, run.system.conditions(), stops)
         self._next_time = run.variable()
         self._read, self._zeno = Reader(run, events.values()), ZenoWatch(run, self._watch.crossed)
         self.is_random = self._read.is_random or may_tie(events)

@@ -6,11 +6,10 @@ import math
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
 
 from rxnc.compiler.codegen.lanes import MASK, Value, maximum, minimum, next_up, select
 from rxnc.compiler.codegen.memory import Array
-from rxnc.compiler.ir.expr import TIME, Expr, find
+from rxnc.compiler.ir.expr import TIME, Expr, components_in, find
 from rxnc.compiler.kernels.contracts import Segment
 from rxnc.compiler.kernels.crossings.locator import (
     EQUALITIES,
@@ -54,7 +53,7 @@ class Watch:
         driven |= {i for channel in system.channels for i, _ in channel.changes}
         self._truths, self._alarms, self._plain_clocks = {}, {}, []
         for atom in atoms(conditions):
-            if "delay" in atom.varies or any(x.value in driven for x in find("state", atom)):
+            if "delay" in atom.varies or driven.intersection(components_in(atom)):
                 self._truths[atom] = run.variable(MASK)
             elif _is_plain(atom):
                 self._plain_clocks.append(atom)
@@ -107,7 +106,7 @@ class Watch:
 
     def _is_noisy(self, atom: Expr) -> bool:
         system = self._run.system
-        read = (system.components[node.value] for node in find("state", atom))
+        read = (system.components[index] for index in components_in(atom))
         return system.engine in ("sde", "cle") and any(
             c.is_count or (c.equation and "noise" in c.equation.varies) for c in read
         )
@@ -119,7 +118,7 @@ class Watch:
         changes += [
             self._tie_times[x][0] == point.time for x in self._truths if x in self._tie_times
         ]
-        return reduce(Value.__or__, changes, self._run.code.constant(False))
+        return self._run.code.any_of(changes)
 
     def ring(self, lanes: Value) -> None:
         """Begins an instant at which something may be due."""
@@ -136,8 +135,7 @@ class Watch:
         ties = {atom: lanes & (time[0] == point.time) for atom, time in self._tie_times.items()}
         for atom, is_tied in ties.items():
             self._tie_times[atom].set(0, math.nan, is_tied)
-        has_ties = reduce(Value.__or__, ties.values(), self._run.code.constant(False))
-        return with_ties(point, ties), has_ties
+        return with_ties(point, ties), self._run.code.any_of(ties.values())
 
     def settle(self, lanes: Value) -> Value:
         """Ends an instant. Gives the time at which the next step must end."""
@@ -161,11 +159,11 @@ class Watch:
         """`alarm` holds its time, and then the components that it was worked out from."""
         run, operands = self._run, list(enumerate(map(point, find("state", atom)), start=1))
         moves = (value != alarm[i] for i, value in operands)
-        is_stale = lanes & reduce(Value.__or__, moves, alarm[0] <= point.time)
+        is_stale = lanes & run.code.any_of([alarm[0] <= point.time, *moves])
         with run.code.when(is_stale):
             foresight = minimum(maximum(point.time, 1.0) * _FORESIGHT, last_time(run))
             end = maximum(foresight, point.time)
-            ahead = Segment(run, is_stale, point.time, end, lambda i: [run.engine.state[i]])
+            ahead = run.still(is_stale, point.time, end)
             time, ties = first_change(ahead, [atom])
             alarm.set(0, minimum(time, select(end > point.time, end, math.inf)), is_stale)
             for i, value in operands:

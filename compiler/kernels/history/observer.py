@@ -103,7 +103,7 @@ class History(Observer):
                 > abs(run.engine.state[i]) * 2.0**-46
                 for i in tape.columns
             )
-            has_moved = jump.lanes & reduce(Value.__or__, moves, self.code.constant(False))
+            has_moved = jump.lanes & self.code.any_of(moves)
             lanes = has_moved if run.system.engine == "ssa" else jump.lanes
             tape.begin_entry(now, select(has_moved, 0.0, 1.0), lanes)
             tape.hold(has_moved)

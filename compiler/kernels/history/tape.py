@@ -4,14 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import NamedTuple
 
-from rxnc.compiler.codegen.lanes import INT, Operand, Value, fma, maximum, minimum, select
+from rxnc.compiler.codegen.lanes import (
+    INT,
+    Operand,
+    Value,
+    maximum,
+    minimum,
+    polynomial,
+    select,
+    strict_maximum,
+    strict_minimum,
+)
 from rxnc.compiler.codegen.memory import Array
 from rxnc.compiler.kernels.contracts import Segment
-from rxnc.compiler.kernels.crossings.intervals import Interval, hull
-from rxnc.compiler.kernels.crossings.ranges import bernstein_bounds, differentiated, restricted
+from rxnc.compiler.kernels.crossings.intervals import Interval
+from rxnc.compiler.kernels.crossings.ranges import bernstein_bounds
+from rxnc.compiler.kernels.polynomials import differentiated, restricted
 from rxnc.compiler.kernels.run import Run
 
 # The words of an entry. Each component's coefficients follow them.
@@ -96,7 +106,7 @@ class Tape:
 
     def _write(
         self,
-        polynomial: Callable[[int], Sequence[Operand]],
+        coefficients: Callable[[int], Sequence[Operand]],
         origin: Operand,
         width: Operand,
         lanes: Value,
@@ -105,7 +115,7 @@ class Tape:
         self._entries.set(offset + _ORIGIN, origin, lanes)
         self._entries.set(offset + _WIDTH, width, lanes)
         for index, column in self.columns.items():
-            padded = [*polynomial(index), *[0.0] * self._terms]
+            padded = [*coefficients(index), *[0.0] * self._terms]
             for k in range(self._terms):
                 self._entries.set(offset + (column + k), padded[k], lanes)
 
@@ -147,8 +157,7 @@ class Tape:
 
     def value(self, entry: Value, index: int, time: Value) -> Value:
         fraction = maximum(self._fraction(entry, time), -1e300)
-        terms = reversed(self._polynomial(entry, self.columns[index]))
-        return reduce(lambda total, term: fma(total, fraction, term), terms)
+        return polynomial(fraction, self._polynomial(entry, self.columns[index]))
 
     def bounds(self, index: int, times: Interval, hint: Array) -> Stretch:
         column, ends = self._code.constant(self.columns[index]), (x.broadcast() for x in times)
@@ -167,10 +176,10 @@ class Tape:
             end = self._fraction(here, select(here < final, self.get(here + 1, START), last))
             values = self._polynomial(here, column)
             slopes = differentiated(values, self.get(here, _WIDTH)) or [code.constant(0.0)]
-            for (lo, hi), polynomial in zip(limits, (values, slopes), strict=True):
-                part = bernstein_bounds(restricted(polynomial, start, end - start))
-                lo.set(hull([lo.value, part.lo]).lo, lanes)
-                hi.set(hull([hi.value, part.hi]).hi, lanes)
+            for (lo, hi), terms in zip(limits, (values, slopes), strict=True):
+                part = bernstein_bounds(restricted(terms, start, end - start))
+                lo.set(strict_minimum(lo.value, part.lo), lanes)
+                hi.set(strict_maximum(hi.value, part.hi), lanes)
             jumps.set(True, (here < final) & (self.get(here + 1, ORDER) == 0))
             entry.add(1)
         return (*(limit.value for pair in limits for limit in pair), jumps.value)

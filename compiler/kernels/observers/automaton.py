@@ -9,17 +9,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import reduce
 
 from rxnc.compiler.codegen.lanes import INT, MASK, Operand, Value, maximum, minimum, select
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.automata import Edge, Flow, automaton_of, register
-from rxnc.compiler.ir.expr import TRUE, Expr, as_number, find, state, substitute
+from rxnc.compiler.ir.expr import TRUE, Expr, as_number, components_in, find, state, substitute
+from rxnc.compiler.kernels import polynomials
 from rxnc.compiler.kernels.contracts import Jump, PathObserver, Segment
 from rxnc.compiler.kernels.crossings import first_change, with_ties
-from rxnc.compiler.kernels.observers import polynomials
 from rxnc.compiler.kernels.observers.causes import Causes
 from rxnc.compiler.kernels.observers.chords import degree, raise_to_peak
+from rxnc.compiler.kernels.observers.expansion import expanded, rebased
 from rxnc.compiler.kernels.point import Point
 from rxnc.compiler.kernels.run import Run
 
@@ -53,8 +53,7 @@ class AutomatonObserver(PathObserver):
             mask.set(mask.value | lanes)
 
     def _is_in(self, locations: Iterable[int]) -> Value:
-        tests = (self._location.value == location for location in locations)
-        return reduce(Value.__or__, tests, self.code.constant(False))
+        return self.code.any_of(self._location.value == location for location in locations)
 
     def _begin(self, lanes: Value, point: Point) -> None:
         beginning = lanes & self._waiting.value
@@ -123,8 +122,8 @@ class AutomatonObserver(PathObserver):
 
     def _joined(self, segment: Segment, start: Value, hi: Value) -> Segment:
         """The rest of the segment, with the variables, as polynomials in the time since `start`."""
-        used = find("state", *self.node.args)
-        known = {x.value: polynomials.rebased(segment, x.value, start) for x in used}
+        used = components_in(*self.node.args)
+        known = {index: rebased(segment, index, start) for index in used}
         for i, variable in enumerate(self._variables):
             known[self._offset + i] = [variable.value]
 
@@ -151,7 +150,7 @@ class AutomatonObserver(PathObserver):
                 f"changes between jumps under `{self.run.system.engine}`",
                 hint="let a `var` of the model integrate it, or switch it with locations",
             )
-        return polynomials.of(joined, as_number(flow.expr))
+        return expanded(joined, as_number(flow.expr))
 
     def _flow(self, part: Segment) -> None:
         self._keep_extremes(part, is_instant=False)
@@ -181,9 +180,8 @@ class AutomatonObserver(PathObserver):
         """Gives the lanes in which an edge fired, and those in which it updated a variable."""
         code = self.code
         never = code.constant(False)
-        fired = reduce(Value.__or__, enabled, never)
-        updating = (lanes for edge, lanes in zip(edges, enabled, strict=True) if edge.updates)
-        updated = reduce(Value.__or__, updating, never)
+        fired = code.any_of(enabled)
+        updated = code.any_of(x for edge, x in zip(edges, enabled, strict=True) if edge.updates)
         with code.when(fired):
             seen, twice, culprit = never, never, code.constant(0)
             now = self._with_variables(point)

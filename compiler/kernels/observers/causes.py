@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
 
 from rxnc.compiler.codegen.lanes import Value
 from rxnc.compiler.diagnostics import error
@@ -28,8 +27,8 @@ class Causes:
             return jump.firings(self.channels)
         if jump.action is None or not self._actions:
             return None
-        matches = (self._run.code.constant(i) == jump.action for i in self._actions)
-        return reduce(Value.__or__, matches).to_real()
+        code = self._run.code
+        return code.any_of(code.constant(i) == jump.action for i in self._actions).to_real()
 
     def require_seen(self, complaint: str) -> None:
         """Once the engine's step is written: an engine that announces no firings has none."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rxnc.compiler.codegen.lanes import Operand, Value, maximum, minimum, next_up, select, sqrt
 from rxnc.compiler.codegen.memory import Variable
-from rxnc.compiler.ir.expr import TIME, Expr, fold, postorder
+from rxnc.compiler.ir.expr import TIME, Expr, fold, summands
 from rxnc.compiler.kernels.contracts import Segment
 from rxnc.compiler.kernels.observers.motion import is_diffusion
 from rxnc.compiler.kernels.point import Point
@@ -65,8 +65,7 @@ def bend(ranges: Ranges, expr: Expr) -> Value:
 
 def _size(point: Point, expr: Expr) -> Value:
     """What errors are relative to: the terms of a sum, however they cancel."""
-    sums = ("add", "sub", "neg", "abs")
-    terms = [x for x in postorder([expr], lambda x: x.op in sums) if x.op not in sums]
+    terms = summands(expr, through=("add", "sub", "neg", "abs"))
     size = reduce(Value.__add__, (abs(point(term)) for term in terms))
     return select(size < math.inf, size, 0.0)
 

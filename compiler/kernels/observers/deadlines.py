@@ -8,12 +8,11 @@ two instants coincide only if they are the same number.
 from __future__ import annotations
 
 import math
-from functools import partial, reduce
 from typing import NamedTuple
 
 from rxnc.compiler.codegen.lanes import MASK, Value, maximum, minimum, select
 from rxnc.compiler.ir import paths
-from rxnc.compiler.ir.expr import TRUE, ZERO, Expr, make
+from rxnc.compiler.ir.expr import TRUE, ZERO, Expr, joined, make
 from rxnc.compiler.ir.operators import TEMPORAL
 from rxnc.compiler.kernels.contracts import PathObserver, Segment
 from rxnc.compiler.kernels.run import Run
@@ -50,7 +49,7 @@ def shape_of(node: Expr) -> Shape | None:
     return Shape(
         lo + delay,
         hi + delay,
-        reduce(partial(make, "and"), plain, TRUE),
+        joined("and", plain),
         operands[0] if inner.op == "until" else TRUE,
         wait - delay,
         make("not", operands[0]) if inner.op == "always" else operands[-1],

@@ -15,14 +15,13 @@ from rxnc.compiler.ir import paths
 from rxnc.compiler.ir.expr import Expr, make
 from rxnc.compiler.kernels.contracts import PathObserver, Segment
 from rxnc.compiler.kernels.observers.motion import is_replay
-from rxnc.compiler.kernels.observers.rings import TOO_BUSY
 from rxnc.compiler.kernels.observers.signals import operators
 from rxnc.compiler.kernels.observers.signals.answers import Answer, Best, FirstTime, RiseCount
 from rxnc.compiler.kernels.observers.signals.atoms import Atom, Consumer
 from rxnc.compiler.kernels.observers.signals.clock import Clock
 from rxnc.compiler.kernels.observers.signals.lines import Order
 from rxnc.compiler.kernels.observers.signals.network import Network
-from rxnc.compiler.kernels.observers.signals.queues import Writer
+from rxnc.compiler.kernels.observers.signals.queues import TOO_BUSY, Writer
 from rxnc.compiler.kernels.run import Run
 
 _MAX_BACKLOG = 128

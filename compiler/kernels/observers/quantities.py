@@ -8,7 +8,16 @@ from functools import reduce
 
 import numpy as np
 
-from rxnc.compiler.codegen.lanes import MASK, Value, fma, maximum, minimum, select
+from rxnc.compiler.codegen.lanes import (
+    MASK,
+    Value,
+    fma,
+    maximum,
+    minimum,
+    select,
+    strict_maximum,
+    strict_minimum,
+)
 from rxnc.compiler.ir import paths
 from rxnc.compiler.ir.expr import ZERO, Expr
 from rxnc.compiler.kernels.contracts import Jump, PathObserver, Segment
@@ -101,14 +110,12 @@ class UntilRobustness(Extremum):
         self._so_far.set(math.inf, lanes)
 
     def observe(self, segment: Segment) -> None:
-        from rxnc.compiler.codegen.maths import FUNCTIONS
-
         point, before = segment.at(segment.start), self._so_far.value
-        throughout = FUNCTIONS["min"](point(self._meanwhile), before)
+        throughout = strict_minimum(point(self._meanwhile), before)
         if self._lo is not ZERO:
             before = select(segment.start < self.lo, throughout, before)
-        here = FUNCTIONS["min"](point(self._expr), before)
-        self.value.set(FUNCTIONS["max"](here, self.value.value), self.clipped(segment).live)
+        here = strict_minimum(point(self._expr), before)
+        self.value.set(strict_maximum(here, self.value.value), self.clipped(segment).live)
         self._so_far.set(throughout, segment.live)
 
 

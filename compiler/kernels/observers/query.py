@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import reduce
-
 from rxnc.compiler.codegen.lanes import Value
 from rxnc.compiler.ir import paths
 from rxnc.compiler.ir.expr import Expr, fold, postorder
@@ -16,7 +14,7 @@ from rxnc.compiler.kernels.run import Run
 class Query:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._roots = [paths.anchored(paths.separated(value)) for value in run.request.values]
+        self._roots = [paths.as_observed(value) for value in run.request.values]
         run.horizon = paths.latest(map(paths.horizon, self._roots))
         outermost = postorder(self._roots, lambda node: node.op not in PATH)
         self.observers = [observer_for(run, node) for node in outermost if node.op in PATH]
@@ -37,10 +35,10 @@ class Query:
 
     def _is_known(self, root: Expr, point: Point) -> Value:
         """One operand can decide a connective while the other is still open."""
-        always = self._run.code.constant(True)
+        code = self._run.code
 
         def combine(node: Expr, known: list[Value]) -> Value:
-            result = reduce(Value.__and__, known, always) if "path" in node.varies else always
+            result = code.all_of(known if "path" in node.varies else ())
             if node.op in ("and", "or") and "path" in node.varies:
                 for arg, is_known in zip(node.args, known, strict=True):
                     result |= is_known & (point(arg) if node.op == "or" else ~point(arg))
@@ -50,8 +48,7 @@ class Query:
 
     def settled(self) -> Value:
         point = self._point()
-        known = (self._is_known(root, point) for root in self._roots)
-        return reduce(Value.__and__, known, self._run.code.constant(True))
+        return self._run.code.all_of(self._is_known(root, point) for root in self._roots)
 
     def rejected(self) -> Value:
         """Where the first value is known to be false."""

@@ -68,10 +68,6 @@ class Recorder(Observer):
         self._log: _Log | None = None
         self._has_observed = False
 
-    @property
-    def last_time(self) -> Value:
-        return self.run.argument_array("times")[self.run.argument("points") - 1]
-
     def start(self, lanes: Value) -> None:
         self._taken.set(0, lanes)
         self._next_time.set(self.run.argument_array("times")[0], lanes)

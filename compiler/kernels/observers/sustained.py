@@ -16,7 +16,7 @@ from rxnc.compiler.ir import paths
 from rxnc.compiler.ir.expr import TRUE, Expr, postorder
 from rxnc.compiler.kernels.contracts import PathObserver, Segment
 from rxnc.compiler.kernels.observers.deadlines import Shape
-from rxnc.compiler.kernels.observers.rings import TOO_BUSY, pinned
+from rxnc.compiler.kernels.observers.signals.queues import TOO_BUSY
 from rxnc.compiler.kernels.point import Point
 from rxnc.compiler.kernels.run import Run
 
@@ -44,7 +44,7 @@ class _Log:
 
     def __init__(self, run: Run, words: Array, columns: int) -> None:
         self.slots = run.argument("capacity") // _ENTRIES_PER_GROUP
-        self._words, self._columns = pinned(words), columns
+        self._words, self._columns = words.pinned(), columns
         self.trigger_column = columns - 1
         """Without a p, q stands in for it."""
 

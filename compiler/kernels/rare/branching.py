@@ -16,7 +16,7 @@ from rxnc.compiler.codegen import random
 from rxnc.compiler.codegen.lanes import INT, Value, fma, maximum, minimum, select
 from rxnc.compiler.ir import goals
 from rxnc.compiler.kernels.contracts import Engine, Segment
-from rxnc.compiler.kernels.rare.progress import Progress
+from rxnc.compiler.kernels.rare.score import Score
 from rxnc.compiler.kernels.run import Run
 
 _HALTS = 256
@@ -89,7 +89,7 @@ class Halting(Engine):
 
 class Branching:
     def __init__(self, run: BranchedRun) -> None:
-        self._run, self._progress = run, Progress(run)
+        self._run, self._score = run, Score(run)
         target = goals.target(run.request.values[0])
         self._forecast = _Forecast(run, target) if target else None
         self.counts_time = goals.asks_to_last(run.request.values[0])
@@ -103,7 +103,7 @@ class Branching:
 
     def start(self, lanes: Value) -> None:
         run, code = self._run, self._run.code
-        self._progress.start(lanes)
+        self._score.start(lanes)
         if self._forecast:
             self._forecast.start(lanes)
         self._highest.set(-math.inf, lanes)
@@ -130,7 +130,7 @@ class Branching:
     def follow(self, lanes: Value) -> None:
         """Before each step, so that a clone's very next draw is its own."""
         run, code = self._run, self._run.code
-        score = code.variable(self._progress.score(lanes))
+        score = code.variable(self._score.now(lanes))
         if self._forecast:
             with code.when(self._forecast.is_used):
                 score.set(self._forecast.score(lanes))

@@ -7,6 +7,7 @@ the number that do (Karp and Luby, 1983). The rest are its method's.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import partial
 
@@ -17,7 +18,7 @@ from rxnc.compiler.ir import goals
 from rxnc.compiler.ir.expr import make
 from rxnc.compiler.kernels import roster
 from rxnc.compiler.kernels.contracts import Choice
-from rxnc.compiler.kernels.driver import Driver, choose_engine, new_code
+from rxnc.compiler.kernels.driver import Driver, prepare
 from rxnc.compiler.kernels.rare.branching import BranchedRun, Branching, Halting
 from rxnc.compiler.kernels.rare.steering import SteeredRun, steered
 from rxnc.compiler.kernels.request import Request
@@ -26,23 +27,10 @@ from rxnc.runtime.abi import Manifest
 
 def write(request: Request, target: Target) -> tuple[Code, Manifest]:
     request = replace(request, is_filtered=len(request.values) > 1)
-    is_split = request.choice("rare") == "splitting"
-    request = request if is_split else _relaxed(request)
-    choice = choose_engine(request, target)
-    parts = (
-        new_code(request, choice, target),
-        choice.request or request,
-        choice.system or request.system,
-    )
-    driver: Driver
-    if is_split:
-        driver = _Splitting(BranchedRun(*parts), choice)
-    else:
-        driver = _Importance(
-            SteeredRun(*parts), replace(choice, engine=partial(steered, choice.engine))
-        )
-    driver.write()
-    return driver.code, driver.manifest()
+    if request.choice("rare") == "splitting":
+        return _Splitting(*prepare(request, target, BranchedRun)).write()
+    run, choice = prepare(_relaxed(request), target, SteeredRun)
+    return _Importance(run, replace(choice, engine=partial(steered, choice.engine))).write()
 
 
 def _relaxed(request: Request) -> Request:
@@ -59,9 +47,9 @@ def _relaxed(request: Request) -> Request:
     )
 
 
-class _Leading(Driver):
-    def _results(self, share: Value) -> list[Value]:
-        raise NotImplementedError
+class _Leading(Driver, ABC):
+    @abstractmethod
+    def _results(self, share: Value) -> list[Value]: ...
 
     def _retire(self, over_limit: Value) -> None:
         holds, *others = self.query.values()
@@ -69,8 +57,8 @@ class _Leading(Driver):
         self._width = len(results)
         roster.retire(self.run, over_limit, results)
 
-    def manifest(self) -> Manifest:
-        return replace(super().manifest(), values=self._width)
+    def _manifest(self) -> Manifest:
+        return replace(super()._manifest(), values=self._width)
 
 
 class _Importance(_Leading):
@@ -79,8 +67,8 @@ class _Importance(_Leading):
     def _results(self, share: Value) -> list[Value]:
         return [share, *self.run.steering.results()]
 
-    def manifest(self) -> Manifest:
-        return replace(super().manifest(), recorded=2 * self.run.steering.controls)
+    def _manifest(self) -> Manifest:
+        return replace(super()._manifest(), recorded=2 * self.run.steering.controls)
 
 
 class _Splitting(_Leading):

@@ -109,9 +109,9 @@ class Steering:
         run = self._run
         if len(run.request.values) == 1:
             return run.code.constant(True)
-        own = set(postorder([paths.anchored(paths.separated(self._formula))]))
+        own = set(postorder([paths.as_observed(self._formula)]))
         watching = (x for x in run.observers if isinstance(x, PathObserver) and x.node in own)
-        return reduce(Value.__or__, (~x.settled for x in watching), run.code.constant(False))
+        return run.code.any_of(~x.settled for x in watching)
 
     def control(self, index: Value | int, lanes: Value) -> Value:
         """0 outside `lanes`."""
@@ -164,7 +164,7 @@ class _SteeredDirect(DirectMethod):
         channel = self.code.constant(0)
         for j, is_chosen in enumerate(self._chosen):
             channel = select(is_chosen, j, channel)
-        fires = reduce(Value.__or__, self._chosen)
+        fires = self.code.any_of(self._chosen)
         control, bit = (
             steering.control(channel, fires),
             (fires & steering.lanes).to_int() << channel,
@@ -214,8 +214,7 @@ def steered(plain: Callable[[Run], Engine], run: Run) -> Engine:
         Steering(run, 0)
         return plain(run)
     if run.system.engine == "ssa":
-        has_delays = any(channel.delay for channel in run.system.channels)
-        return _SteeredDelays(run) if has_delays else _SteeredDirect(run)
+        return _SteeredDelays(run) if run.system.has_delayed_channels else _SteeredDirect(run)
     engine = plain(run)
     assert isinstance(engine, Diffusion)
     noises, spares = (sum(getattr(f, part) for f in engine.forces) for part in ("noises", "spares"))

@@ -17,17 +17,17 @@ from rxnc.compiler.codegen.random import minus_log
 from rxnc.compiler.ir.expr import Expr
 from rxnc.compiler.kernels.contracts import Choice, Engine, Jump, Segment
 from rxnc.compiler.kernels.engines.delays import Delays
-from rxnc.compiler.kernels.engines.direct import (
-    BAD_PROPENSITY,
-    NEGATIVE_COUNT,
-    check_rate_constants,
-    may_overdraw,
-)
 from rxnc.compiler.kernels.engines.tables.bounds import Bounds, Lists
 from rxnc.compiler.kernels.engines.tables.network import Network
 from rxnc.compiler.kernels.engines.tables.tallies import Tallies
 from rxnc.compiler.kernels.formulas import Formulas
 from rxnc.compiler.kernels.point import Point
+from rxnc.compiler.kernels.propensities import (
+    BAD_PROPENSITY,
+    NEGATIVE_COUNT,
+    check_rate_constants,
+    may_overdraw,
+)
 from rxnc.compiler.kernels.request import Request
 from rxnc.compiler.kernels.run import Run
 from rxnc.compiler.kernels.state import State
@@ -47,7 +47,7 @@ class RejectionMethod(Engine):
     def __init__(self, run: Run, network: Network, tallies: Tallies) -> None:
         super().__init__(run)
         code, channels = self.code, self.system.channels
-        self._network, self._names = network, [channel.name for channel in channels]
+        self._network, self._names = network, self.system.channel_names
         self.state = State(run, in_registers=False)
         assert self.state.array is not None
         self._values = self.state.array
@@ -56,7 +56,7 @@ class RejectionMethod(Engine):
         self._bounds = Bounds(run, network, self._values)
         self._laws = Formulas(run, self.state, list(network.laws))
         self._readers = Lists(code, network.readers)
-        self._delays = Delays(run, self.state) if any(c.delay for c in channels) else None
+        self._delays = Delays(run, self.state) if self.system.has_delayed_channels else None
         self._may_overdraw = any(map(may_overdraw, channels))
         self._rejections = run.variable(INT)
         if not self.system.actions:
@@ -92,7 +92,7 @@ class RejectionMethod(Engine):
 
     def _follow_events(self, lanes: Value) -> None:
         code = self.code
-        assigned = sorted({i for action in self.system.actions for i, _ in action.assignments})
+        assigned = sorted(self.system.assigned())
         components = code.table(assigned, INT)
         with code.each_lane(lanes) as lane, code.range(len(assigned)) as i:
             self._bounds.cover(lane, components[i], self._values.lane(lane)[components[i]])
@@ -113,7 +113,7 @@ class RejectionMethod(Engine):
         if self._delays:
             limit = minimum(self._delays.next_time, limit)
         end = minimum(self._trial_time, limit)
-        return Segment(run, lanes & run.active.value, time, end, lambda i: [self.state[i]])
+        return run.still(lanes & run.active.value, time, end)
 
     def commit(self, segment: Segment) -> None:
         run, code, bounds = self.run, self.code, self._bounds

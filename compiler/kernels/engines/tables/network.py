@@ -10,9 +10,8 @@ from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
-from rxnc.compiler.ir.expr import ONE, ZERO, Expr, find, product, state
+from rxnc.compiler.ir.expr import ONE, ZERO, Expr, components_in, find, product, state
 from rxnc.compiler.ir.system import Channel, Component, System
-from rxnc.compiler.kernels.engines.delays import immediate, postponed
 
 MAX_FACTORS = 3
 _MAX_COLUMNS = 8
@@ -35,10 +34,10 @@ class Network:
         self.constants = [constant for constant, _ in split]
         self.factors = [factors for _, factors in split]
 
-        self.changes = [immediate(channel).changes for channel in system.channels]
+        self.changes = [channel.immediate().changes for channel in system.channels]
         """For each channel; then, if any has a delay, what each one postpones."""
-        if any(channel.delay for channel in system.channels):
-            self.changes += map(postponed, system.channels)
+        if system.has_delayed_channels:
+            self.changes += map(Channel.postponed, system.channels)
         lengths = sorted(map(len, self.changes))
         self.columns = min(lengths[len(lengths) * 19 // 20], _MAX_COLUMNS)
         """How many changes of a channel are made without a loop: all, for nearly every channel."""
@@ -46,7 +45,7 @@ class Network:
         self.one = self.first_law + len(self.laws)
         """A component that is always 1, to pad factors. The ones after it pad each column."""
         added = [ZERO] * len(self.laws) + [ONE] * (1 + self.columns)
-        components = tuple(Component("", initial, False, None, ONE) for initial in added)
+        components = tuple(Component("", initial) for initial in added)
         self.system = replace(system, components=system.components + components)
 
         self.users: list[list[int]] = [[] for _ in self.system.components]
@@ -57,8 +56,8 @@ class Network:
         self.readers: list[list[int]] = [[] for _ in self.system.components]
         """For each component, the components of the laws that read it."""
         for law, component in self.laws.items():
-            for node in find("state", law):
-                self.readers[node.value].append(component)
+            for index in components_in(law):
+                self.readers[index].append(component)
 
     def _factorise(self, channel: Channel) -> tuple[Expr, list[Factor]]:
         if channel.rate not in self._rates:

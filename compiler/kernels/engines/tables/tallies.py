@@ -9,10 +9,9 @@ from collections import defaultdict
 from dataclasses import replace
 
 from rxnc.compiler.codegen.lanes import INT, REAL, Value
-from rxnc.compiler.ir.expr import ONE, ZERO, Expr, constant, fold, state, total
+from rxnc.compiler.ir.expr import ZERO, Expr, constant, fold, state, total
 from rxnc.compiler.ir.sums import long_sums
 from rxnc.compiler.ir.system import Action, Channel, Component
-from rxnc.compiler.kernels.engines.delays import immediate, postponed
 from rxnc.compiler.kernels.request import Request
 from rxnc.compiler.kernels.run import Run
 from rxnc.compiler.kernels.state import State
@@ -28,11 +27,10 @@ class Tallies:
     def __init__(self, request: Request) -> None:
         system = request.system
         # An event would leave a tally stale, so what events assign stays outside.
-        assigned = {index for action in system.actions for index, _ in action.assignments}
-        conditions = [action.event.condition for action in system.actions]
+        assigned = system.assigned()
         rates = dict.fromkeys(channel.rate for channel in system.channels)
         self._sums = long_sums(
-            [*rates, *filter(None, conditions), *request.values],
+            [*rates, *system.conditions(), *request.values],
             _MIN_TERMS,
             lambda index: system.components[index].is_count and index not in assigned,
         )
@@ -47,7 +45,7 @@ class Tallies:
 
     def _request(self, request: Request) -> Request:
         system = request.system
-        added = (Component("a sum", ZERO, True, None, ONE),) * len(self._indices)
+        added = (Component("a sum", ZERO, is_count=True),) * len(self._indices)
         system = replace(
             system,
             components=system.components + added,
@@ -68,7 +66,7 @@ class Tallies:
 
     def _channel(self, channel: Channel) -> Channel:
         # A delayed channel may list a tally twice: it falls now, and rises later.
-        added = self._changes(immediate(channel).changes) + self._changes(postponed(channel))
+        added = self._changes(channel.immediate().changes) + self._changes(channel.postponed())
         return channel._replace(rate=self._rewrite(channel.rate), changes=channel.changes + added)
 
     def _changes(self, changes: _Changes) -> _Changes:

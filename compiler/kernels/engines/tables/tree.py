@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from rxnc.compiler.codegen.lanes import REAL, Value, select
 from rxnc.compiler.codegen.memory import Array
-from rxnc.compiler.codegen.wide import CACHE_LINE, Row, padded
+from rxnc.compiler.codegen.wide import Row, padded
 from rxnc.compiler.kernels.run import Run
 
 _BITS = 4
@@ -30,7 +30,7 @@ class SumTree:
             self._counts.append(math.ceil(self._counts[-1] / _FAN_OUT))
         self._widths = [_FAN_OUT] * (len(self._counts) - 1)
         self._widths.append(padded(self._counts[-1]))
-        run.array(-run.record_words % CACHE_LINE)
+        run.align()
         self._levels = [run.array(n) for n in map(padded, self._counts, self._widths)]
         self._weights = run.array(leaves)
         self.total = run.array(1)

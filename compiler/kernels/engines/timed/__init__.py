@@ -6,7 +6,6 @@ probability propensity / ceiling. The ceiling is a bound and not a sample, so no
 
 from __future__ import annotations
 
-from rxnc.compiler.diagnostics import error
 from rxnc.compiler.kernels.contracts import Choice
 from rxnc.compiler.kernels.engines.timed.tabled import ThinnedRejectionMethod
 from rxnc.compiler.kernels.engines.timed.unrolled import DelayedThinnedMethod, ThinnedMethod
@@ -15,10 +14,7 @@ from rxnc.compiler.kernels.request import Request
 
 def choose_timed(request: Request, vector_lanes: int, is_tabled: bool) -> Choice:
     channels = request.system.channels
-    for channel in channels:
-        if "noise" in channel.rate.varies:
-            raise error(f"`ssa` cannot honour the noise in the rate of `{channel.name}`")
     if is_tabled and not any("delay" in channel.rate.varies for channel in channels):
         return ThinnedRejectionMethod.choose(request)
-    engine = DelayedThinnedMethod if any(c.delay for c in channels) else ThinnedMethod
+    engine = DelayedThinnedMethod if request.system.has_delayed_channels else ThinnedMethod
     return Choice(engine, 1 if request.is_lone else vector_lanes)

@@ -8,12 +8,12 @@ from rxnc.compiler.codegen.lanes import INT, MASK, Value, minimum, select
 from rxnc.compiler.ir.expr import Expr
 from rxnc.compiler.kernels.contracts import Segment
 from rxnc.compiler.kernels.crossings.ranges import RoughRanges
-from rxnc.compiler.kernels.engines.direct import BAD_PROPENSITY
 from rxnc.compiler.kernels.engines.tables.engine import RejectionMethod
 from rxnc.compiler.kernels.engines.tables.network import Network
 from rxnc.compiler.kernels.engines.tables.tallies import Tallies
 from rxnc.compiler.kernels.engines.timed.windows import Verdict, Windows, ceiling, judge
 from rxnc.compiler.kernels.point import Point
+from rxnc.compiler.kernels.propensities import BAD_PROPENSITY
 from rxnc.compiler.kernels.run import Run
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from functools import reduce
 
 from rxnc.compiler.codegen.lanes import Operand, Value, minimum
 from rxnc.compiler.ir.expr import Expr, postorder
@@ -47,13 +46,13 @@ class ThinnedMethod(DirectMethod):
             # The state has changed since the window was judged.
             is_unbounded = (judge(bounds).is_unbounded for bounds in self._bounds().values())
             is_open = lanes & (self.run.time.value < self._windows.end)
-            self._windows.give_up(is_open & reduce(Value.__or__, is_unbounded))
+            self._windows.give_up(is_open & self.code.any_of(is_unbounded))
         self._windows.renew(lanes, self._bound_inputs)
         return super().propose(lanes, minimum(self._windows.end, limit))
 
     def _ranges(self, farthest: Operand = math.inf) -> RoughRanges:
         first, last = self._windows.span
-        still = Segment(self.run, self.run.active.value, first, last, lambda i: [self.state[i]])
+        still = self.run.still(self.run.active.value, first, last)
         return RoughRanges(still, self.run.time.value, minimum(last, farthest))
 
     def _bound_inputs(self, lanes: Value) -> Verdict:
@@ -62,7 +61,7 @@ class ThinnedMethod(DirectMethod):
             for i, end in enumerate(ranges(node)):
                 stored.set(i, end, lanes)
         verdicts = (judge(ranges(rate)) for rate in self._rates)
-        return Verdict(*(reduce(Value.__or__, masks) for masks in zip(*verdicts, strict=True)))
+        return Verdict(*map(self.code.any_of, zip(*verdicts, strict=True)))
 
     def _bounds(self) -> dict[Expr, Interval]:
         ranges = self._ranges(self._farthest)

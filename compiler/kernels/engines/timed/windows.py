@@ -6,9 +6,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rxnc.compiler.codegen.lanes import INT, MASK, Value, maximum, next_up, select
+from rxnc.compiler.codegen.lanes import INT, MASK, Value, maximum, next_down, next_up, select
 from rxnc.compiler.kernels.crossings.intervals import Interval
-from rxnc.compiler.kernels.crossings.search import next_down
 from rxnc.compiler.kernels.run import Run
 
 # A window is given up when its rejections outweigh its firings, at this rate, by its allowance.

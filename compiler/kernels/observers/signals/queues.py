@@ -9,12 +9,15 @@ from typing import NamedTuple
 
 from rxnc.compiler.codegen.lanes import INT, REAL, Operand, Value, maximum, select
 from rxnc.compiler.codegen.memory import Array, Variable
-from rxnc.compiler.kernels.observers.rings import pinned
 from rxnc.compiler.kernels.observers.signals.lines import LEVEL, Line
 from rxnc.compiler.kernels.run import Run
 
 # A reader looks one entry back, and an atom writes one ahead.
 _SPARE = 1
+TOO_BUSY = (
+    "the formula's conditions change too often within its windows for the monitor to hold them; "
+    "narrow the inner windows"
+)
 
 
 class Signal(NamedTuple):
@@ -102,7 +105,7 @@ class Ring:
     """One lane's entries of a buffer, each a cell followed by reals. Indices only ever grow."""
 
     def __init__(self, run: Run, buffer: Array, reals: int, lane: Value) -> None:
-        self._words = pinned(buffer.lane(lane))
+        self._words = buffer.lane(lane).pinned()
         self._mask, self._width = run.argument("capacity") - 1, 1 + reals
 
     def _entry(self, index: Value) -> Array:

@@ -18,10 +18,10 @@ _TOO_EARLY = -1e9
 """Below any margin, for a window that has not opened."""
 
 
-class Progress:
+class Score:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._formula = paths.anchored(paths.separated(run.request.values[0]))
+        self._formula = paths.as_observed(run.request.values[0])
         self._observers = {x.node: x for x in run.observers if isinstance(x, PathObserver)}
         self._since: dict[tuple[Expr, bool], Variable] = {
             (node, is_wanted): run.variable()
@@ -35,7 +35,7 @@ class Progress:
         for since in self._since.values():
             since.set(0.0, lanes)
 
-    def score(self, lanes: Value) -> Value:
+    def now(self, lanes: Value) -> Value:
         so_far = {node: x.result for node, x in self._observers.items() if not node.is_boolean}
         self._point, self._lanes = self._run.now(so_far), lanes
         return goals.fold_signed(self._formula, self._combine)
