@@ -90,6 +90,12 @@ def test_rate_laws(save, reaction, flux, propensity, changes):
     assert rates(path, "ssa") == (pytest.approx(propensity), changes)
 
 
+def test_a_scarce_substrate_is_all_bound_by_an_abundant_enzyme(save):
+    path = save("1,1 3 0.5*k", "1,2 3,2 MM k K")
+    path.write_text(path.read_text().replace("$B() 3", "$B() 1e10"))
+    assert rates(path, "ode")[0] == pytest.approx(0.5 * 10)
+
+
 @pytest.mark.parametrize(
     ("formula", "value"),
     [

@@ -28,8 +28,9 @@ def named_law(name: Span, args: Sequence[Expr], reactants: Sequence[Expr]) -> tu
         require(len(args) == 2 and len(reactants) > 1, "kcat and Km, a substrate and an enzyme")
         (kcat, km), substrate, enzyme = args, reactants[0], total(reactants[1:])
         excess = substrate - km - enzyme
-        free = 0.5 * (excess + make("sqrt", excess * excess + 4 * substrate * km))
-        return kcat * enzyme * free / (km + free), True
+        root = make("sqrt", excess * excess + 4 * substrate * km)
+        # The complex itself: the free substrate, (excess + root) / 2, can be lost to cancellation.
+        return 2 * kcat * enzyme * substrate / (substrate + km + enzyme + root), True
     if name.text == "Hill":
         require(len(args) == 3 and bool(reactants), "Vmax, K and n, and a reactant")
         (vmax, half, n), (x, *others) = args, reactants
