@@ -41,6 +41,10 @@ MODELS = {
         every 2.07: y = y + 100
         when x > 1.33: x = 0
         """,
+    "doses that overlap": """
+        var y = 0
+        every 0.7 after 1.55: y = y + 1 with persistent = false
+        """,
 }
 
 

@@ -76,26 +76,28 @@ def _with_laws(model: Model, taken: set[str]) -> Model:
 
 
 def _with_conditions(model: Model, taken: set[str]) -> Model:
-    states = dict(model.states)
-    is_ordered = len(model.events) > 1 and not any(event.priority for event in model.events)
-
-    def conditional(event: Event, position: int) -> Event:
-        if is_ordered:
-            event = replace(event, priority=constant(len(model.events) - position))
+    states, events = dict(model.states), []
+    for number, event in enumerate(model.events, start=1):
         if event.start is None:
-            return event
-        due, assignments = event.start, event.assignments
+            events.append(event)
+            continue
+        due, tick = event.start, []
         if event.period:
-            count = fresh_name(f"{event.label or f'event{position + 1}'}_count", taken)
+            count = fresh_name(f"{event.label or f'event{number}'}_count", taken)
             states[count] = State(ZERO, False)
             due += symbol(count) * event.period
-            assignments += ((count, symbol(count) + 1),)
-        return replace(
-            event, assignments=assignments, condition=make("ge", TIME, due), fires_at_start=True
+            tick.append((count, symbol(count) + 1))
+        event = replace(
+            event, condition=make("ge", TIME, due), fires_at_start=True, is_persistent=True
         )
-
-    events = tuple(conditional(event, position) for position, event in enumerate(model.events))
-    return replace(model, states=states, events=events)
+        if tick and event.delay:
+            # The next period may begin while this one's firing still waits.
+            events += [event, Event(tuple(tick), event.condition, fires_at_start=True)]
+        else:
+            events.append(replace(event, assignments=(*event.assignments, *tick)))
+    if len(events) > 1 and not any(event.priority for event in events):
+        events = [replace(x, priority=constant(len(events) - i)) for i, x in enumerate(events)]
+    return replace(model, states=states, events=tuple(events))
 
 
 def _spelt_out(model: Model) -> Model:
