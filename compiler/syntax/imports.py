@@ -39,6 +39,8 @@ def read_foreign(path: Path) -> Model | None:
 class _File:
     path: Path | None
     statements: Iterator[Node]
+    sizes: list[Node] = dataclasses.field(default_factory=list)
+    """Its own `size` statement, or else those that its imports bring."""
 
 
 class Gathered:
@@ -57,12 +59,14 @@ class Gathered:
         while self._open:
             statement = next(self._open[-1].statements, None)
             if statement is None:
-                self._open.pop()
+                self._leave()
             elif statement.kind == "import":
                 with self.faults:
                     self._import(statement.children[0])
             elif len(self._open) == 1 or unlabelled(statement)[1].kind != "experiment":
                 self.statements.append(statement)
+                if statement.kind == "size":
+                    self._open[-1].sizes = [statement]
 
     def program(self) -> Program:
         self.faults.raise_any()
@@ -71,6 +75,16 @@ class Gathered:
     def _enter(self, source: Source, path: Path | None) -> None:
         statements = sorted(parse(source, self.faults), key=lambda node: node.kind != "import")
         self._open.append(_File(path, iter(statements)))
+
+    def _leave(self) -> None:
+        sizes = self._open.pop().sizes
+        if self._open:
+            self._open[-1].sizes += sizes
+        elif rivals := [size for size in sizes if _spelling(size) != _spelling(sizes[0])]:
+            message = f"another `size` is imported from {sizes[0].span}, and a model has only one"
+            self.faults.add(
+                rivals[0].error(message, "choose one with `size` in the importing file")
+            )
 
     def _import(self, target: Node) -> None:
         if target.kind == "NAME":
@@ -95,6 +109,10 @@ class Gathered:
         if self._characters > limits.CHARACTERS:
             raise target.error(f"the files have more than {limits.CHARACTERS:,} characters in all")
         self._enter(source, resolved)
+
+
+def _spelling(statement: Node) -> list[str | float]:
+    return [float(x.text) if x.kind == "NUMBER" else x.text for x in statement.walk()]
 
 
 def _is_file(path: Path) -> bool:

@@ -115,3 +115,12 @@ def test_kinetics(call, expected):
 def test_signals(call, values):
     found = {time: float(value_of(call, "import signals", time)) for time in values}
     assert found == pytest.approx(values)
+
+
+def test_imported_files_must_agree_on_a_size_unless_their_importer_sets_it(tmp_path):
+    files = {"a_rxn": "size 100", "b_rxn": "size 1000", "c_rxn": "size 1e2"}
+    both = 'import "a.rxn"\nimport "b.rxn"\n'
+    with pytest.raises(SourceError, match=r"b.rxn:1:1: .*another `size`"):
+        program(tmp_path, both, **files)
+    assert program(tmp_path, both + "size 10").model.size is constant(10)
+    assert program(tmp_path, 'import "a.rxn"\nimport "c.rxn"').model.size is constant(100)
