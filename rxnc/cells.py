@@ -8,26 +8,24 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rxnc import noise, restarts
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.evaluate import evaluate
 from rxnc.compiler.ir.expr import Expr, make, symbol
-from rxnc.compiler.ir.problem import Problem, Series
+from rxnc.compiler.ir.problem import Problem
 from rxnc.conditions import inputs_of, obstacle
+from rxnc.correlations import Places
 from rxnc.likelihoods import Switchboard
-from rxnc.measurements import CELL
+from rxnc.measurements import cell_numbers
 from rxnc.options import Options
 from rxnc.runtime.abi import Status
 from rxnc.runtime.kernel import Reals, Task
 from rxnc.runtime.runs import Runs, explain
 from rxnc.runtime.simulated.summaries import Summaries
 from rxnc.runtime.simulated.target import Work
-from rxnc.synthetic import without_columns
 from rxnc.variants import Query, Variant, Variants
 
-Places = NDArray[np.intp]
 _NUMBERS_AT_ONCE = 2**20
 _MAX_STEPS = 10**6
 """A wide prior may let a model explode, and each such path takes this many steps."""
@@ -54,14 +52,10 @@ class _Cohort(NamedTuple):
     readings: list[_Reading]
 
 
-def _cell_numbers(series: Series) -> Reals:
-    return np.asarray(series.columns.get(CELL, np.zeros(len(series.times))), np.float64)
-
-
 def _cohorts(problem: Problem) -> list[_Cohort]:
     cells: dict[tuple[int, float], list[tuple[int, int, float]]] = {}
     for i, series in enumerate(problem.series):
-        for place, (cell, time) in enumerate(zip(_cell_numbers(series), series.times, strict=True)):
+        for place, (cell, time) in enumerate(zip(cell_numbers(series), series.times, strict=True)):
             cells.setdefault((series.condition, cell), []).append((i, place, time))
     alike: dict[tuple[int, tuple[float, ...]], list[list[tuple[int, int, float]]]] = {}
     for (condition, _), entries in cells.items():
@@ -100,8 +94,7 @@ class Cells:
         if what := obstacle(problem):
             raise error(f"inference by simulation cannot take {what}")
         for series in problem.series:
-            if complaint := noise.impossible(series):
-                raise error(complaint, series.span)
+            noise.require_possible(series)
         model, self._problem = Switchboard(variants.model, problem).rewired()
         self.series, self._names, self._cohorts = problem.series, names, _cohorts(problem)
         self.memory = restarts.memory(model, engine)
@@ -116,7 +109,9 @@ class Cells:
         formulas = [
             x for s in self.series for c in s.columns.values() if isinstance(c, list) for x in c
         ]
-        self._parts = [x for x in without_columns([*operands, *formulas]) if not x.is_constant]
+        self._parts = [
+            x for x in noise.without_columns([*operands, *formulas]) if not x.is_constant
+        ]
         carried = restarts.carried(lower) if self._restarts else []
         parts = list(map(restarts.shifted, self._parts)) if self._restarts else self._parts
         recorded = list(dict.fromkeys([*parts, *map(symbol, carried)]))
@@ -124,15 +119,10 @@ class Cells:
             raise error("nothing that is observed depends on the model")
         self._carried = [(lower.slots[name], recorded.index(symbol(name))) for name in carried]
         self._origin = lower.slots.get(restarts.ORIGIN)
-        self._inputs = [
-            inputs_of(lower, self._problem, i, names) for i in range(len(problem.conditions))
-        ]
+        self._inputs = inputs_of(lower, self._problem, names)
         self.kernel = variant.kernel(Query(recorded=tuple(recorded), choices=options.choices))[0]
-        manifest = self.kernel.manifest
-        settings = [getattr(options, name, None) or x for name, x in manifest.settings.items()]
-        self._task = Task(
-            np.empty(0), np.array(settings), np.empty(0), 0, options.max_steps or _MAX_STEPS
-        )
+        settings = options.settings_for(self.kernel.manifest)
+        self._task = Task(np.empty(0), settings, np.empty(0), 0, options.max_steps or _MAX_STEPS)
         self.runs = sum(c.cells * len(c.times) for c in self._cohorts)
 
     def summaries(self) -> Summaries:
@@ -142,7 +132,7 @@ class Cells:
             [(x.dataset, x.observable) for x in series for _ in x.times],
             np.concatenate([np.full(len(x.times), x.condition) for x in series]),
             np.concatenate([x.times for x in series]),
-            np.concatenate(list(map(_cell_numbers, series))),
+            np.concatenate(list(map(cell_numbers, series))),
         )
 
     def _rows(self, cohort: _Cohort, points: Reals) -> Reals:

@@ -1,37 +1,20 @@
-"""A statement's data, with each condition's inputs as formulas of the free names."""
+"""Each condition's inputs, as formulas of the free names."""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from rxnc.compiler.diagnostics import error
-from rxnc.compiler.ir.expr import Expr, find
+from rxnc.compiler.ir.experiment import Setting
+from rxnc.compiler.ir.expr import ZERO, Expr, constant, find, fold, symbol
 from rxnc.compiler.ir.lowering import Lowering
 from rxnc.compiler.ir.problem import Problem
-from rxnc.datasets import Data, gather
-from rxnc.estimators.binding import shared_inputs, substituted, with_settings
-from rxnc.planning import Plan
-from rxnc.runtime.control import Control
-from rxnc.runtime.space import Space
-from rxnc.searching import space_of
+from rxnc.compiler.kernels.measurements.scopes import slot_of
 
-Inputs = list[Expr]
+Formulas = list[Expr]
 """For each slot, a formula of the free names' symbols. NaN leaves it to its declared formula."""
-
-
-def data_and_space(
-    plan: Plan[Any], control: Control, engine: str | None = None
-) -> tuple[Data, Space]:
-    """As if the statement named `engine`. A `per` parameter is in the space as its copies."""
-    space, named = space_of(plan), copy.copy(plan)
-    named.options = replace(plan.options, engine=engine or plan.options.engine)
-    data = gather(named, control, space.names)
-    return data, data.space_with_copies(plan, space)
 
 
 def obstacle(problem: Problem) -> str | None:
@@ -43,13 +26,44 @@ def obstacle(problem: Problem) -> str | None:
     return "correlated measurement errors" if problem.correlations else None
 
 
-def inputs_of(lower: Lowering, problem: Problem, condition: int, names: Sequence[str]) -> Inputs:
-    shared = shared_inputs(lower, problem, names)
-    inputs = with_settings(lower, shared, problem.conditions[condition].periods[0].settings)
-    if find("random", *inputs):
+def inputs_of(lower: Lowering, problem: Problem, names: Sequence[str]) -> list[Formulas]:
+    """For each condition."""
+    declared = list(map(constant, lower.defaults))
+    for name in names:
+        declared[slot_of(lower, Setting(name, ZERO))] = symbol(name)
+    shared = _with_settings(lower, declared, problem.given)
+    inputs = [_with_settings(lower, shared, c.periods[0].settings) for c in problem.conditions]
+    if any(find("random", *formulas) for formulas in inputs):
         raise error("a value in `given` must be fixed, but depends on a `random` one")
     return inputs
 
 
-def resolved(lowered: Expr, inputs: Inputs) -> Expr:
-    return substituted(lowered, inputs.__getitem__)
+def resolved(lowered: Expr, inputs: Formulas) -> Expr:
+    return _substituted(lowered, inputs.__getitem__)
+
+
+def _substituted(lowered: Expr, value_of: Callable[[int], Expr]) -> Expr:
+    def combine(node: Expr, args: list[Expr]) -> Expr:
+        if node.op == "input":
+            return value_of(node.value)
+        if node.op == "override":
+            return args[1] if args[0].is_constant and np.isnan(args[0].value) else args[0]
+        return node.with_args(args)
+
+    return fold(lowered, combine)
+
+
+def _with_settings(lower: Lowering, base: Formulas, settings: Sequence[Setting]) -> Formulas:
+    """A formula reads the other settings' new values, and its own name's old one."""
+    chosen = {slot_of(lower, setting): setting for setting in settings}
+
+    def value(slot: int, waiting: tuple[int, ...] = ()) -> Expr:
+        if slot not in chosen or waiting[-1:] == (slot,):
+            return base[slot]
+        _, formula, span = chosen[slot]
+        if slot in waiting:
+            raise error("these values are given in terms of each other", span)
+        assert isinstance(formula, Expr)
+        return _substituted(lower(formula, at_start=True), lambda i: value(i, (*waiting, slot)))
+
+    return [value(slot) for slot in range(len(base))]

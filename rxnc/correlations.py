@@ -15,7 +15,7 @@ from rxnc.compiler.ir.model import Observation
 from rxnc.compiler.ir.problem import Autoregression, Covariance
 from rxnc.runtime.kernel import Reals
 
-Rows = NDArray[np.intp]
+Places = NDArray[np.intp]
 _OPTIONS = ("autocorrelation", "correlation_time", "covariance")
 
 
@@ -33,7 +33,7 @@ def correlations(
     """The measurements that are present are numbered from `first`, column by column. `declared`
     is what `sharing_options` gives."""
     found: list[Covariance | Autoregression] = []
-    shared: dict[Span | None, dict[int, Rows]] = {}
+    shared: dict[Span | None, dict[int, Places]] = {}
     for observation, times, is_present in columns:
         places = np.where(is_present, first + np.cumsum(is_present) - 1, -1)
         first += int(is_present.sum())
@@ -77,7 +77,7 @@ def _only_option(observation: Observation) -> tuple[str, Option]:
     return name, option
 
 
-def _covariance(places: Rows, option: Option, what: str) -> list[Covariance]:
+def _covariance(places: Places, option: Option, what: str) -> list[Covariance]:
     """A gap takes its row and column out of the matrix."""
     size = len(places)
     rows: Any = option.value
@@ -97,7 +97,7 @@ def _covariance(places: Rows, option: Option, what: str) -> list[Covariance]:
     return [Covariance(places[kept], matrix[np.ix_(kept, kept)])] if kept.any() else []
 
 
-def _autoregression(places: Rows, times: Reals, name: str, option: Option) -> Autoregression:
+def _autoregression(places: Places, times: Reals, name: str, option: Option) -> Autoregression:
     value = symbol(option.value) if isinstance(option.value, str) else option.value
     if not isinstance(value, Expr):
         raise error(f"`{name}` must be a number or a formula of parameters", option.span)

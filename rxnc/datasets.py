@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -90,6 +91,16 @@ def calibration(
     )
 
 
+def data_and_space(
+    plan: Plan[Any], control: Control, engine: str | None = None
+) -> tuple[Data, Space]:
+    """As if the statement named `engine`. A `per` parameter is in the space as its copies."""
+    space, named = space_of(plan), copy.copy(plan)
+    named.options = replace(plan.options, engine=engine or plan.options.engine)
+    data = gather(named, control, space.names)
+    return data, data.space_with_copies(plan, space)
+
+
 def difference_floors(space: Space) -> Reals:
     """A parameter that may be 0, or nearly, still needs a step that shows."""
     sizes = np.minimum(space.box[1] - space.box[0], np.maximum(np.abs(space.nominal), 1))
@@ -121,7 +132,7 @@ class Data:
 
     def with_copies(self, names: Sequence[str]) -> dict[str, str]:
         """The names, or else their copies, each with the name that it came from."""
-        return {copy: name for name in names for copy in self.copies.get(name, [name])}
+        return {own: name for name in names for own in self.copies.get(name, [name])}
 
     def values(self, plan: Plan[Any], name: str) -> Any:
         """The value of a name or of a copy in each row of the statement's batch."""
@@ -164,11 +175,11 @@ def gather(plan: Plan[Any], control: Control, free: Collection[str]) -> Data:
     for reference in plan.experiment.given_results:
         fitted |= getattr(plan.earlier.get(reference.label), "parameters", {})
     values = {
-        copy: constant(fitted[copy])
-        if copy in fitted and name not in plan.given_names
+        own: constant(fitted[own])
+        if own in fitted and name not in plan.given_names
         else symbol(name)
         for name in copies
-        for copy in copies[name]
+        for own in copies[name]
     }
     problem = replace(_joined(problems), parameters=values, given=_given(plan, free))
     notes += [APPROXIMATION] * (FILTER in methods.values())

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from rxnc.compiler.diagnostics import Span, did_you_mean, error
-from rxnc.compiler.ir.evaluate import evaluate
 from rxnc.compiler.ir.experiment import Setting
 from rxnc.compiler.ir.expr import Expr, constant, find
 from rxnc.results import Rows
@@ -134,12 +133,7 @@ class Inputs:
         self.table[:, self.slot(setting)] = values
 
     def column(self, expr: Expr, span: Span | None) -> Reals:
-        """The value of an expression of parameters and initial values, in each row."""
-        lowered = self.variant.lower(expr, at_start=True)
-        if find("random", lowered):
-            raise error("this needs a fixed value, but depends on a `random` one", span)
-        leaves = {node: self.table[:, node.value] for node in find("input", lowered)}
-        return np.broadcast_to(np.asarray(evaluate(lowered, leaves), np.float64), self.rows.count)
+        return self.variant.column(expr, self.table, span)
 
 
 def _check_replaceable(variants: Variants, name: str, value: Any, span: Span | None) -> None:

@@ -25,12 +25,16 @@ from rxnc.compiler.ir.problem import (
     Series,
 )
 from rxnc.compiler.ir.rewriting import expressions
-from rxnc.correlations import Measured, Rows, correlations, sharing_options
+from rxnc.correlations import Measured, Places, correlations, sharing_options
 from rxnc.runtime.kernel import Reals
 from rxnc.tables import Table
 
 CELL = "(cell)"
 """The column of a series that numbers its cells, if the data are `per` something."""
+
+
+def cell_numbers(series: Series) -> Reals:
+    return np.asarray(series.columns.get(CELL, np.zeros(len(series.times))), np.float64)
 
 
 def exact_observations(model: Model) -> dict[str, Observation]:
@@ -166,7 +170,7 @@ class _Reader:
             did_you_mean(first, table.names) or f"its columns are {', '.join(table.names[:12])}",
         )
 
-    def _copies(self, table: Table, name: str, rows: Rows) -> list[Expr]:
+    def _copies(self, table: Table, name: str, rows: Places) -> list[Expr]:
         """The copy of a `per` parameter in each row."""
         column = self._per[name]
         labels = [unicodedata.normalize("NFC", label) for label in table.words(column)]
@@ -181,7 +185,7 @@ class _Reader:
         return [symbol(copy_name(name, label)) for label in labels]
 
     def _parts(
-        self, table: Table, observation: Observation, rows: Rows, copied: list[str]
+        self, table: Table, observation: Observation, rows: Places, copied: list[str]
     ) -> tuple[Distribution, dict[str, Reals | list[Expr]]]:
         """The distribution, with columns for `per` parameters too, and all its columns."""
         distribution = observation.distribution
@@ -227,7 +231,7 @@ class _Reader:
     def _add_series(
         self,
         sheet: Sheet,
-        members: Rows,
+        members: Places,
         times: Reals,
         measured: Mapping[str, Reals],
         parts: Mapping[str, tuple[Distribution, dict[str, Reals | list[Expr]]]],
@@ -258,12 +262,12 @@ class _Reader:
         self.correlations += correlations(found, first, self._lines)
 
 
-def _check(table: Table, rows: Rows, is_bad: np.typing.NDArray[np.bool_], complaint: str) -> None:
+def _check(table: Table, rows: Places, is_bad: np.typing.NDArray[np.bool_], complaint: str) -> None:
     if is_bad[rows].any():
         raise table.fault(int(rows[is_bad[rows].argmax()]), complaint)
 
 
-def _cells(table: Table, per: str, rows: Rows) -> Reals:
+def _cells(table: Table, per: str, rows: Places) -> Reals:
     if per == "row":
         return np.arange(float(len(table.numbers("time"))))
     labels = np.array([unicodedata.normalize("NFC", label) for label in table.words(per)])
@@ -271,7 +275,7 @@ def _cells(table: Table, per: str, rows: Rows) -> Reals:
     return np.unique(labels, return_inverse=True)[1].astype(float)
 
 
-def _filled(table: Table, name: str, rows: Rows) -> Reals:
+def _filled(table: Table, name: str, rows: Places) -> Reals:
     values = table.numbers(name)
     _check(table, rows, np.isnan(values), f"`{name}` is missing")
     return values

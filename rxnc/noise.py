@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.distributions import Distribution
 from rxnc.compiler.ir.evaluate import evaluate
-from rxnc.compiler.ir.expr import INFINITY, ZERO, Expr, make, symbol
+from rxnc.compiler.ir.expr import INFINITY, ZERO, Expr, make, postorder, symbol
+from rxnc.compiler.ir.priors import SCIPY_LAWS
 from rxnc.compiler.ir.problem import Series
-from rxnc.compiler.kernels.measurements.noise import MEASURED, NoiseModel
-from rxnc.estimators.binding import density_terms
+from rxnc.compiler.kernels.measurements.noise import MEASURED, Noise, NoiseModel
 from rxnc.runtime.kernel import Reals
-from rxnc.synthetic import quantiles
 
-_UNITS = {"lin": None, "log": 1.0, "log10": math.log(10)}
+_UNITS = {"lin": 0.0, "log": 1.0, "log10": math.log(10)}
 # Inverting these distributions is a hundred times slower than drawing from them.
 _QUICK = {"poisson": "poisson", "binomial": "binomial", "negbinomial": "negative_binomial"}
 _MAX_COUNT, _SAME = 1e15, 1e-9
@@ -26,6 +26,18 @@ _MAX_COUNT, _SAME = 1e15, 1e-9
 
 def is_exact(series: Series) -> bool:
     return series.distribution.family == "normal" and series.distribution.args[1] is ZERO
+
+
+def without_columns(roots: Sequence[Expr]) -> list[Expr]:
+    """The largest parts of the expressions that a simulation can record."""
+    nodes = postorder(roots, lambda node: "column" in node.varies)
+    return [node for node in nodes if "column" not in node.varies]
+
+
+def density_terms(noise: Noise) -> Expr:
+    """The whole negative log density."""
+    whole = sum(noise.terms, ZERO)
+    return whole + 0.5 * noise.residual * noise.residual if noise.is_gaussian else whole
 
 
 def energy_of(series: Series) -> Expr:
@@ -53,12 +65,12 @@ class Energy:
         return np.where(np.isfinite(energy), energy, np.inf)
 
 
-def impossible(series: Series) -> str | None:
-    """The complaint, if the noise could never give one of the measurements."""
+def require_possible(series: Series) -> None:
+    """Refuses a measurement that the noise could never give."""
     support = NoiseModel(series.distribution, series.scale, series.span).support
-    if support is None or np.all(evaluate(support[0], {MEASURED: series.values})):
-        return None
-    return f"each `{series.observable}` in `{series.dataset}` must be {support[1]}"
+    if support and not np.all(evaluate(support[0], {MEASURED: series.values})):
+        message = f"every `{series.observable}` in `{series.dataset}` must be {support[1]}"
+        raise error(message, series.span)
 
 
 def expected(series: Series, operands: Sequence[Reals]) -> Reals:
@@ -75,19 +87,38 @@ def measure(
     """New measurements, NaN where the operands are not valid. `scores` are standard normal numbers
     to make them from, if they are to be correlated."""
     family, count = series.distribution.family, len(series.distribution.args)
-    args, bounds, unit = list(operands[:count]), list(operands[count:]), _UNITS[series.scale]
+    args, bounds = list(operands[:count]), list(operands[count:])
     if family in _QUICK and not bounds:
         return _counts(family, args, rng)
+    scores = rng.standard_normal(args[0].shape) if scores is None else scores
+    return at_scores(family, args, bounds, scores, series.scale)
+
+
+def at_scores(
+    family: str, args: Sequence[Any], bounds: Sequence[Any], scores: Reals, scale: str = "lin"
+) -> Reals:
+    """The distribution's quantiles where a standard normal one has `scores`. See `Series.scale`."""
     with np.errstate(all="ignore"):
         if family == "lognormal":
             family, unit = "normal", 1.0
-        elif unit:
-            args[0] = np.log(args[0]) / unit
-        if unit:
-            bounds = [np.log(np.fmax(x, 0)) / unit for x in bounds]
-        scores = rng.standard_normal(args[0].shape) if scores is None else scores
-        drawn = np.asarray(quantiles(family, args, bounds, scores), np.float64)
-        return np.exp(drawn * unit) if unit else drawn
+        elif unit := _UNITS[scale]:
+            args = [np.log(args[0]) / unit, *args[1:]]
+        else:
+            return _quantiles(family, args, bounds, scores)
+        bounds = [np.log(np.fmax(x, 0)) / unit for x in bounds]
+        return np.exp(_quantiles(family, args, bounds, scores) * unit)
+
+
+def _quantiles(family: str, args: Sequence[Any], bounds: Sequence[Any], scores: Reals) -> Reals:
+    if family == "normal" and not bounds:
+        return np.where(args[1] >= 0, args[0] + args[1] * scores, np.nan)
+
+    import scipy.stats
+
+    law = SCIPY_LAWS["uniform" if family == "flat" else family](scipy.stats, *args)
+    lo, hi = bounds or (-np.inf, np.inf)
+    below = law.cdf(np.nextafter(lo, -np.inf))
+    return np.asarray(law.ppf(below + scipy.stats.norm.cdf(scores) * (law.cdf(hi) - below)), float)
 
 
 def _counts(family: str, args: list[Any], rng: np.random.Generator) -> Reals:

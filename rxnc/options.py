@@ -9,8 +9,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, TypeVar, cast
 
+import numpy as np
+
 from rxnc.compiler.diagnostics import Span, did_you_mean, error
 from rxnc.compiler.ir.model import ENGINES
+from rxnc.runtime.abi import Manifest
+from rxnc.runtime.kernel import Reals
 
 # The built-in types come first, as they are much quicker to recognise.
 _NUMBERS = (float, int, numbers.Real)
@@ -102,6 +106,10 @@ class Options:
     def choices(self) -> tuple[tuple[str, Any], ...]:
         named = ((name, getattr(self, name)) for name in _shaping(cast(type, type(self))))
         return tuple((name, value) for name, value in named if value is not None)
+
+    def settings_for(self, manifest: Manifest) -> Reals:
+        chosen = ((getattr(self, name, None), x) for name, x in manifest.settings.items())
+        return np.array([default if value is None else value for value, default in chosen])
 
 
 OptionsT = TypeVar("OptionsT", bound=Options)

@@ -153,14 +153,12 @@ class Plan(Generic[OptionsT]):
             rows = self._over_posterior(rows)
         if numbers.size:
             rows = np.concatenate([rows, np.repeat(numbers[np.newaxis], len(rows), 0)], axis=1)
-        chosen = ((getattr(options, name, None), x) for name, x in manifest.settings.items())
-        settings = np.array([default if value is None else value for value, default in chosen])
         max_steps = options.max_steps or manifest.max_steps * (
             _LONE_PATIENCE if query.is_lone else 1
         )
         runs = Runs(
             kernel,
-            Task(rows, settings, times, control.seed, max_steps, **task),
+            Task(rows, options.settings_for(manifest), times, control.seed, max_steps, **task),
             control,
             gives_up=options.max_steps is None and not keeps_failures,
             keeps_failures=keeps_failures,

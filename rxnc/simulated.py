@@ -7,7 +7,7 @@ from typing import Any
 
 from rxnc.cells import Cells
 from rxnc.compiler.diagnostics import error
-from rxnc.conditions import data_and_space
+from rxnc.datasets import data_and_space
 from rxnc.inference import Inference, inference_of
 from rxnc.noise import is_exact
 from rxnc.planning import Plan

@@ -16,11 +16,11 @@ from rxnc.compiler.ir.evaluate import evaluate
 from rxnc.compiler.ir.expr import TIME, Expr, find, make, postorder, state, symbol
 from rxnc.compiler.ir.problem import Series
 from rxnc.compiler.kernels.measurements.noise import MEASURED
-from rxnc.conditions import Inputs, data_and_space, inputs_of, obstacle, resolved
-from rxnc.datasets import sources
+from rxnc.conditions import Formulas, inputs_of, obstacle, resolved
+from rxnc.datasets import data_and_space, sources
 from rxnc.execution import Located
 from rxnc.likelihoods import Switchboard
-from rxnc.noise import energy_of, impossible
+from rxnc.noise import energy_of, require_possible
 from rxnc.planning import Plan
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
@@ -117,8 +117,8 @@ class _Exporter:
         pairs = list(zip(space.names, space.priors, strict=True))
         functions = self._function() if self._slopes else []
         body = [_PRIORS[p.family].format(*map(real, p.args), x=names[name]) for name, p in pairs]
-        for condition in range(len(self._problem.conditions)):
-            body += self._condition(condition)
+        for condition, inputs in enumerate(inputs_of(self._lower, self._problem, space.names)):
+            body += self._condition(condition, inputs)
         options = self._plan.options
         self._data["rx_rtol"] = options.rtol or _RTOL
         self._data["rx_atol"] = options.atol or _RELATIVE_ATOL * min(self._scale or 1.0, 1.0)
@@ -152,12 +152,11 @@ class _Exporter:
         self._declarations.append(f"array[{len(values)}] {kind} {name};")
         return name
 
-    def _condition(self, condition: int) -> list[str]:
+    def _condition(self, condition: int, inputs: Formulas) -> list[str]:
         problem, size = self._problem, len(self._slopes)
         members = [x for x in problem.series if x.condition == condition and len(x.times)]
         if not members:
             return []
-        inputs = inputs_of(self._lower, problem, condition, self._space.names)
         times = np.unique(np.concatenate([[0.0], *(series.times for series in members)]))
         initial = [resolved(c.initial, inputs) for c in self._system.components]
         lines, texts = self._write(
@@ -176,7 +175,7 @@ class _Exporter:
             lines += self._series(series, inputs, times)
         return [_comment(problem.conditions[condition].name), *_block("", lines)]
 
-    def _series(self, series: Series, inputs: Inputs, times: Reals) -> list[str]:
+    def _series(self, series: Series, inputs: Formulas, times: Reals) -> list[str]:
         def written(exprs: Iterable[Expr]) -> tuple[list[str], list[str]]:
             return self._write([resolved(self._lower(x), inputs) for x in exprs], leaves)
 
@@ -197,8 +196,7 @@ class _Exporter:
             more, texts = written(formulas)
             lines, leaves[node] = lines + more, f"[{', '.join(texts)}][{which}[rx_i]]"
 
-        if complaint := impossible(series):
-            raise error(complaint, series.span)
+        require_possible(series)
         is_plain = series.scale == "lin" and not distribution.bounds
         if is_plain and distribution.family in ("normal", "lognormal"):
             more, args = written(distribution.args)

@@ -13,7 +13,6 @@ from dataclasses import replace
 import numpy as np
 
 from rxnc.compiler.diagnostics import error
-from rxnc.compiler.ir.evaluate import evaluate
 from rxnc.compiler.ir.experiment import Setting
 from rxnc.compiler.ir.expr import TIME, ZERO, Expr, constant, find, substitute, symbol
 from rxnc.compiler.ir.rewriting import map_expressions
@@ -48,12 +47,6 @@ def _single(setting: Setting) -> Setting:
     return setting._replace(
         value=_at_time_zero(value) if isinstance(value, Expr) else constant(value[0])
     )
-
-
-def _column(variant: Variant, rows: Reals, expr: Expr) -> Reals:
-    lowered = variant.lower(expr, at_start=True)
-    leaves = {node: rows[:, node.value] for node in find("input", lowered)}
-    return np.broadcast_to(evaluate(lowered, leaves), len(rows))
 
 
 class SteadyStart:
@@ -117,9 +110,7 @@ class SteadyStart:
         kernel, _ = self._variant.kernel(
             Query(recorded=recorded, is_lone=len(rows) == 1, choices=choices)
         )
-        settings = np.array(
-            [getattr(options, name, None) or x for name, x in kernel.manifest.settings.items()]
-        )
+        settings = options.settings_for(kernel.manifest)
         task = Task(self._before(rows), settings, _EVENTUALLY, 0, _MAX_STEPS, runs_per_row=1)
         samples, _, _, faults = single_paths(
             Runs(kernel, task, control, keeps_failures=True), len(rows)
@@ -139,7 +130,7 @@ class SteadyStart:
         for setting in self._conditions:
             assert isinstance(setting.value, Expr)
             if setting.name in variant.lower.slots:
-                before[:, inputs.slot(setting)] = _column(variant, before, setting.value)
+                before[:, inputs.slot(setting)] = variant.column(setting.value, before)
         return before
 
     def _after(self, rows: Reals, values: Reals) -> Reals:
@@ -154,7 +145,7 @@ class SteadyStart:
             ):
                 declared = lower(symbol(name), at_start=True)
                 if any(node.value in slots for node in find("input", declared)):
-                    after[:, slot] = _column(main, rows, symbol(name))
+                    after[:, slot] = main.column(symbol(name), rows)
         after[:, slots] = values
         names = (
             [name for name in self._carried if lower.model.states[name].is_species]
@@ -162,7 +153,7 @@ class SteadyStart:
             else []
         )
         if names:
-            units = np.column_stack([_column(main, after, lower.unit(name)) for name in names])
+            units = np.column_stack([main.column(lower.unit(name), after) for name in names])
             slots = [lower.slots[name] for name in names]
             after[:, slots] = _whole(after[:, slots] * units, self._changes(names)) / units
         return after

@@ -13,14 +13,14 @@ from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.distributions import Distribution
 from rxnc.compiler.ir.evaluate import evaluate
 from rxnc.compiler.ir.experiment import Dataset, Experiment, Option, Recorded, Setting
-from rxnc.compiler.ir.expr import Expr, find, make, postorder, symbol
+from rxnc.compiler.ir.expr import Expr, find, make, symbol
 from rxnc.compiler.ir.model import Observation
-from rxnc.compiler.ir.priors import SCIPY_LAWS
 from rxnc.compiler.ir.problem import Covariance
 from rxnc.correlations import Measured, correlations, sharing_options
 from rxnc.estimators.choice import has_noise
 from rxnc.execution import Located
 from rxnc.measurements import Sheet, exact_observations
+from rxnc.noise import at_scores, without_columns
 from rxnc.options import POSITIVE
 from rxnc.planning import Plan
 from rxnc.runtime import simulation
@@ -43,8 +43,9 @@ def simulate_sheet(variants: Variants, name: str, dataset: Dataset, control: Con
             raise error("synthetic data take no `where` or `record`: they hold what is observed")
         observations = variants.model.observations
         if snr and not observations:
-            names = variants.model.default_record or tuple(variants.model.states)
-            observations = {name: _with_known_sd(name) for name in names}
+            observations = {
+                name: _with_known_sd(name) for name in exact_observations(variants.model)
+            }
         if not observations and (dataset.per or has_noise(variants.model)):
             observations = exact_observations(variants.model)
         if not observations:
@@ -121,12 +122,6 @@ def _ratio(plan: Plan[Any], snr: Option) -> float:
 
 def _with_known_sd(name: str) -> Observation:
     return Observation(Distribution("normal", (symbol(name), make("column", value=f"{name}_sd"))))
-
-
-def without_columns(roots: Sequence[Expr]) -> list[Expr]:
-    """The largest parts of the expressions that a simulation can record."""
-    nodes = postorder(roots, lambda node: "column" in node.varies)
-    return [node for node in nodes if "column" not in node.varies]
 
 
 def _simulate(
@@ -220,26 +215,8 @@ def _draw(
     distribution = observation.distribution
     args = _arguments(name, distribution.args, values)
     bounds = _arguments(name, distribution.bounds or (), values)
-    with np.errstate(all="ignore"):
-        if distribution.family == "lognormal":
-            drawn = np.exp(
-                quantiles("normal", args, [np.log(np.fmax(x, 0)) for x in bounds], scores)
-            )
-        else:
-            drawn = quantiles(distribution.family, args, bounds, scores)
+    drawn = at_scores(distribution.family, args, bounds, scores)
     if not np.isfinite(drawn).all():
         time = values[make("column", value="time")][np.isfinite(drawn).argmin()]
         raise ExperimentError(f"the distribution of `{name}` is not valid at time {time:g}")
-    return np.asarray(drawn, np.float64)
-
-
-def quantiles(family: str, args: list[Reals], bounds: list[Reals], scores: Reals) -> Any:
-    if family == "normal" and not bounds:
-        return np.where(args[1] >= 0, args[0] + args[1] * scores, np.nan)
-
-    import scipy.stats
-
-    law = SCIPY_LAWS["uniform" if family == "flat" else family](scipy.stats, *args)
-    lo, hi = bounds or (-np.inf, np.inf)
-    below = law.cdf(np.nextafter(lo, -np.inf))
-    return law.ppf(below + scipy.stats.norm.cdf(scores) * (law.cdf(hi) - below))
+    return drawn

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rxnc.compiler.diagnostics import error
+from rxnc.compiler.diagnostics import Span, error
 from rxnc.compiler.ir.assembly import assemble, default_engine, lowering_for
-from rxnc.compiler.ir.expr import ZERO, Expr, make, symbol
+from rxnc.compiler.ir.evaluate import evaluate
+from rxnc.compiler.ir.expr import ZERO, Expr, find, make, symbol
 from rxnc.compiler.ir.model import Let, Model, Parameter
 from rxnc.compiler.ir.paths import lift_numbers
 from rxnc.compiler.kernels.request import Request
@@ -70,6 +71,14 @@ class Variant:
         self._provider = provider
         self._by_fingerprint: dict[str, Kernel] = {}
         self.kernel = functools.lru_cache(_REMEMBERED)(self._kernel)
+
+    def column(self, expr: Expr, rows: Reals, span: Span | None = None) -> Reals:
+        """The value of an expression of parameters and initial values, in each row of inputs."""
+        lowered = self.lower(expr, at_start=True)
+        if find("random", lowered):
+            raise error("this needs a fixed value, but depends on a `random` one", span)
+        leaves = {node: rows[:, node.value] for node in find("input", lowered)}
+        return np.broadcast_to(np.asarray(evaluate(lowered, leaves), np.float64), len(rows))
 
     def request(self, query: Query) -> tuple[Request, Reals]:
         """The request, and the formulas' numbers, which follow the model's inputs in each row."""

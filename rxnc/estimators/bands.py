@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -14,13 +15,13 @@ from rxnc.compiler.ir.expr import ZERO, Expr, constant, make, symbol
 from rxnc.compiler.ir.model import Parameter
 from rxnc.datasets import Calibration
 from rxnc.likelihoods import likelihood_of
+from rxnc.noise import at_scores
 from rxnc.planning import Plan
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.search.optimum import Requirement
 from rxnc.runtime.smc.intervals import clopper_pearson
 from rxnc.runtime.smc.verdicts import Tally
-from rxnc.synthetic import quantiles
 from rxnc.variants import Variants
 
 _SAMPLES_AT_ONCE = 2**20
@@ -50,7 +51,7 @@ class Variation:
                 parameters[name] = replace(parameter, random=None)
             elif all(x.is_constant for x in law.operands):
                 args, ends = ([x.value for x in part] for part in (law.args, law.bounds or ()))
-                self.inputs[name] = lambda z, f=law.family, a=args, e=ends: quantiles(f, a, e, z)  # type: ignore[misc]
+                self.inputs[name] = functools.partial(at_scores, law.family, args, ends)
                 parameters[name] = Parameter(constant(self.inputs[name](np.zeros(1))[0]))
             elif law.family in _BY_SCORE and not law.bounds:
                 score = f"the score of `{name}`"

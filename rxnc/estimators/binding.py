@@ -7,25 +7,24 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rxnc.compiler.diagnostics import Diagnostic, SourceError, Span, error
+from rxnc.compiler.diagnostics import Diagnostic, SourceError, Span
 from rxnc.compiler.ir.assembly import assemble, lowering_for
 from rxnc.compiler.ir.distributions import Distribution
 from rxnc.compiler.ir.evaluate import evaluate
-from rxnc.compiler.ir.experiment import Setting
-from rxnc.compiler.ir.expr import TIME, ZERO, Expr, constant, find, fold, make, symbol
+from rxnc.compiler.ir.expr import TIME, ZERO, Expr, find, make, symbol
 from rxnc.compiler.ir.lowering import Lowering
 from rxnc.compiler.ir.model import Model
 from rxnc.compiler.ir.problem import Period, Problem, Series
 from rxnc.compiler.kernels.measurements.noise import MEASURED, Noise, NoiseModel
-from rxnc.compiler.kernels.measurements.scopes import slot_of
+from rxnc.conditions import inputs_of, resolved
+from rxnc.correlations import Places
 from rxnc.likelihoods import Switchboard
-from rxnc.measurements import CELL
+from rxnc.measurements import CELL, cell_numbers
+from rxnc.noise import require_possible
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.likelihood import Predictions
 
-Places = NDArray[np.int64]
 _INSTEAD = "`with engine = ode`, and no `method`, compares the data with the deterministic model"
 
 
@@ -55,7 +54,7 @@ class Reading:
 
     @property
     def cells(self) -> Reals:
-        return np.asarray(self.series.columns.get(CELL, np.zeros(len(self.series.times))))
+        return cell_numbers(self.series)
 
     @property
     def is_exact(self) -> bool:
@@ -86,11 +85,8 @@ class Binding:
         self.names, self.method, self.system = tuple(names), method, assemble(lower)
         self._refuse(lower, problem)
         self._condition_names = [condition.name for condition in problem.conditions]
-        shared = shared_inputs(lower, problem, names)
-        self.inputs = {
-            i: with_settings(lower, shared, problem.conditions[i].periods[0].settings)
-            for i in dict.fromkeys(series.condition for series in problem.series)
-        }
+        inputs = inputs_of(lower, problem, names)
+        self.inputs = {series.condition: inputs[series.condition] for series in problem.series}
         """For each condition that has measurements. NaN leaves an input to its declared formula."""
         self.readings: list[Reading] = []
         self.measurements = 0
@@ -120,11 +116,7 @@ class Binding:
         bounds = declared.bounds and (lower(declared.bounds[0]), lower(declared.bounds[1]))
         lowered = Distribution(declared.family, tuple(map(lower, declared.args)), bounds)
         model = NoiseModel(lowered, series.scale, series.span)
-        if model.support and not np.all(evaluate(model.support[0], {MEASURED: series.values})):
-            message = (
-                f"every `{series.observable}` in `{series.dataset}` must be {model.support[1]}"
-            )
-            raise error(message, series.span)
+        require_possible(series)
         columns: dict[Expr, Reals | list[Expr]] = {MEASURED: series.values}
         for node in find("column", *lowered.operands):
             column = series.columns[node.value]
@@ -140,7 +132,7 @@ class Binding:
 
     def bound(self, condition: int, lowered: Expr) -> Expr:
         """With the free names in place of the inputs."""
-        return substituted(lowered, self.inputs[condition].__getitem__)
+        return resolved(lowered, self.inputs[condition])
 
     def under(self, condition: int) -> list[Reading]:
         return [x for x in self.readings if x.series.condition == condition]
@@ -164,46 +156,5 @@ class Binding:
         )
 
 
-def substituted(lowered: Expr, value_of: Any) -> Expr:
-    def combine(node: Expr, args: list[Expr]) -> Expr:
-        if node.op == "input":
-            return value_of(node.value)  # type: ignore[no-any-return]
-        if node.op == "override":
-            return args[1] if args[0].is_constant and np.isnan(args[0].value) else args[0]
-        return node.with_args(args)
-
-    return fold(lowered, combine)
-
-
-def shared_inputs(lower: Lowering, problem: Problem, names: Sequence[str]) -> list[Expr]:
-    """For each slot, before any condition's own settings."""
-    declared = list(map(constant, lower.defaults))
-    for name in names:
-        declared[slot_of(lower, Setting(name, ZERO))] = symbol(name)
-    return with_settings(lower, declared, problem.given)
-
-
-def with_settings(lower: Lowering, base: list[Expr], settings: Sequence[Setting]) -> list[Expr]:
-    """A formula reads the other settings' new values, and its own name's old one."""
-    chosen = {slot_of(lower, setting): setting for setting in settings}
-
-    def value(slot: int, waiting: tuple[int, ...] = ()) -> Expr:
-        if slot not in chosen or waiting[-1:] == (slot,):
-            return base[slot]
-        _, formula, span = chosen[slot]
-        if slot in waiting:
-            raise error("these values are given in terms of each other", span)
-        assert isinstance(formula, Expr)
-        return substituted(lower(formula, at_start=True), lambda i: value(i, (*waiting, slot)))
-
-    return [value(slot) for slot in range(len(base))]
-
-
 def input_node(index: int) -> Expr:
     return make("input", value=index)
-
-
-def density_terms(noise: Noise) -> Expr:
-    """The whole negative log density."""
-    whole = sum(noise.terms, ZERO)
-    return whole + 0.5 * noise.residual * noise.residual if noise.is_gaussian else whole

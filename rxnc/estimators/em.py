@@ -37,10 +37,6 @@ _FIRST_NOISE, _LEAST_NOISE = 0.1, 1e-9
 """Variances that build up over the whole time, in units of a component's size."""
 
 
-def _transposed(matrices: Reals) -> Reals:
-    return matrices.swapaxes(-1, -2)
-
-
 def _times(matrices: Reals, vectors: Reals) -> Reals:
     return np.asarray((matrices @ vectors[..., None])[..., 0])
 
@@ -145,29 +141,22 @@ class _Hidden:
         for rank, steps in enumerate(courses.rounds):
             if rank:
                 shift[steps] += _times(slopes[steps], mean[steps - 1])
-                spread[steps] += slopes[steps] @ covariance[steps - 1] @ _transposed(slopes[steps])
+                spread[steps] += slopes[steps] @ covariance[steps - 1] @ slopes[steps].mT
             view, prior = views[steps], spread[steps]
-            total = view @ prior @ _transposed(view) + errors[steps]
+            total = view @ prior @ view.mT + errors[steps]
             inverse, news = np.linalg.inv(total), gaps[steps] - _times(view, shift[steps])
-            gain = prior @ _transposed(view) @ inverse
+            gain = prior @ view.mT @ inverse
             mean[steps] = shift[steps] + _times(gain, news)
             kept = np.eye(len(self.sizes)) - gain @ view
-            covariance[steps] = kept @ prior @ _transposed(kept) + gain @ errors[
-                steps
-            ] @ _transposed(gain)
-            nllh += (news * _times(inverse, news)).sum() + np.linalg.slogdet(2 * math.pi * total)[
-                1
-            ].sum()
-        gains = (
-            np.roll(covariance, 1, axis=0)
-            @ _transposed(slopes)
-            @ np.linalg.pinv(spread, 1e-14, True)
-        )
+            covariance[steps] = kept @ prior @ kept.mT + gain @ errors[steps] @ gain.mT
+            _, log_volumes = np.linalg.slogdet(2 * math.pi * total)
+            nllh += (news * _times(inverse, news)).sum() + log_volumes.sum()
+        gains = np.roll(covariance, 1, axis=0) @ slopes.mT @ np.linalg.pinv(spread, 1e-14, True)
         gains[courses.firsts] = 0.0
         for steps in courses.rounds[:0:-1]:
             gain = gains[steps]
             mean[steps - 1] += _times(gain, mean[steps] - shift[steps])
-            covariance[steps - 1] += gain @ (covariance[steps] - spread[steps]) @ _transposed(gain)
+            covariance[steps - 1] += gain @ (covariance[steps] - spread[steps]) @ gain.mT
         smoothed = np.where(self.is_amount, np.maximum(here[0] + mean, 0), here[0] + mean)
         return _Posterior(smoothed, covariance, gains @ covariance, nllh / 2)
 
@@ -188,17 +177,15 @@ class _Expected(NormalLikelihood):
         ahead, slopes, added = hidden.transitions(inputs, before, self._noise, control)
         earlier = np.roll(covariance, 1, axis=0) * (hidden.courses.starts > 0)[:, None, None]
         error, crossed = here - ahead, slopes @ lagged
-        square = (
-            error[..., None] * error[..., None, :] + covariance - crossed - _transposed(crossed)
-        )
-        square += slopes @ earlier @ _transposed(slopes)
+        square = error[..., None] * error[..., None, :] + covariance - crossed - crossed.mT
+        square += slopes @ earlier @ slopes.mT
         return error[:, hidden.moving], square[:, hidden.moving], added[:, hidden.moving], here
 
     def scores(self, points: Reals, control: Control) -> Scores:
         error, square, added, here = self.errors(points, control)
         is_sound = np.isfinite(added).all((2, 3), keepdims=True)
         values, vectors = np.linalg.eigh(np.where(is_sound, added, 0.0))
-        whitening = vectors / np.sqrt(values)[..., None, :] @ _transposed(vectors)
+        whitening = vectors / np.sqrt(values)[..., None, :] @ vectors.mT
         nllh = (whitening @ square * whitening).sum((1, 2, 3)) + np.log(values).sum((1, 2))
         gaps, variances, views = self._hidden.measured(points, here)
         doubt = self._posterior.covariance[self._hidden.courses.step_of]

@@ -52,7 +52,8 @@ class Moments:
     The kernel's time runs from 0 to 1 over the interval."""
 
     def __init__(self, binding: Binding, provider: KernelProvider, options: Options) -> None:
-        system, self._provider, self._options = binding.system, provider, options
+        system, self._provider = binding.system, provider
+        self._options = replace(options, rtol=options.rtol or _RTOL)
         self.size = size = len(system.components)
         if size > MAX_STATES:
             raise unsupported(f"{binding.method} takes at most {MAX_STATES} states, not {size}")
@@ -106,8 +107,7 @@ class Moments:
     def solve(self, rows: Reals, control: Control) -> tuple[Reals, dict[int, str]]:
         """What is recorded for each row, which is NaN if it failed, and why each did."""
         manifest, options = self._kernel.manifest, self._options
-        chosen = {"rtol": options.rtol or _RTOL, "atol": options.atol}
-        settings = np.array([chosen.get(name) or x for name, x in manifest.settings.items()])
+        settings = options.settings_for(manifest)
         task = Task(rows, settings, np.ones(1), 0, options.max_steps or _MAX_STEPS, runs_per_row=1)
         runs = Runs(self._kernel, task, control, keeps_failures=True)
         found, failures = np.full((len(rows), manifest.recorded), math.nan), {}
