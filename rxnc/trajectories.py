@@ -132,7 +132,7 @@ class Simulation(Result):
             body = [
                 [self.rows.describe(r), *cells(r, -1)] for r in spaced(self.rows.count, _SHOWN_ROWS)
             ]
-            counts[0] += f" in each of {self.rows.count:,} rows"
+            counts[0] += f" in each of {plural(self.rows.count, 'row')}"
         else:
             heading = ["time", *names]
             body = [

@@ -57,7 +57,7 @@ def _intervals(axes: Any, result: Any) -> None:
     axes.legend(frameon=False, fontsize=8)
 
 
-def _histogram(axes: Any, distribution: dict[str, Any]) -> None:
+def _histogram(axes: Any, distribution: dict[str, Any], probability: float) -> None:
     values, shares = (
         np.array(distribution["value"], float),
         np.diff(distribution["cumulative"], prepend=0),
@@ -72,11 +72,12 @@ def _histogram(axes: Any, distribution: dict[str, Any]) -> None:
     width = (np.ptp(values) or 1) / _BINS
     is_whole = np.array_equal(values, values.round())
     width = np.ceil(width) if is_whole else width
-    # An edge lies at 0, where the verdict changes.
-    edges = width * np.arange(np.floor(values.min() / width) - 1, values.max() // width + 2)
-    edges += 0.5 * is_whole
-    heights, _ = np.histogram(values, edges, weights=shares)
-    axes.bar(edges[:-1], heights, width, align="edge", color=np.where(edges[:-1] < 0, "C3", "C2"))
+    # An edge lies beside 0, on the side that gives the ties the colour of their verdict.
+    do_ties_hold = probability > shares[values > 0].sum() + shares[values == 0].sum() / 2
+    shift = (0.5 if is_whole else 1e-9 * width) * (-1 if do_ties_hold else 1)
+    bins = np.arange(values.min() // width - 1, values.max() // width + 3)
+    heights, edges = np.histogram(values, width * bins + shift, weights=shares)
+    axes.bar(edges[:-1], heights, width, align="edge", color=np.where(bins[:-1] < 0, "C3", "C2"))
     axes.set(xlabel="robustness, with the tails in the end bars", ylabel="share of runs")
 
 
@@ -91,7 +92,7 @@ def estimate(result: Any, figure: Any) -> None:
     mean.set_title(result.describe()[0], fontsize=9)
     for axes in spread:
         if distribution:
-            return _histogram(axes, distribution)
+            return _histogram(axes, distribution, result.probability)
         axes.plot([*quantiles.values()], [*map(float, quantiles)], "o-")
         axes.set(xlabel="value", ylabel="share of runs below", ylim=(0, 1))
     return None

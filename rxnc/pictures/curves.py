@@ -52,12 +52,17 @@ def predicted(predictor: Predictor, points: Reals, seed: int) -> Curves:
     curves = {}
     for bands in predictor.bands(points, (0.05, 0.5, 0.95), seed).values():
         for observable, band in bands.items():
+            table = np.vstack([band.prediction[1], band.measurement[::2]])
             conditions = np.array(band.condition)
             for condition in dict.fromkeys(band.condition):
                 mine = conditions == condition
-                spread = band.measurement[::2, mine] if len(points) > 1 else None
+                time, rows = band.time[mine], table[:, mine]
+                if predictor.engine is not None:
+                    # Cells that are measured at one time differ only by chance.
+                    time, group, counts = np.unique(time, return_inverse=True, return_counts=True)
+                    rows = np.array([np.bincount(group, row) / counts for row in rows])
                 curves[observable, condition] = Curve(
-                    band.time[mine], band.prediction[1, mine], spread
+                    time, rows[0], rows[1:] if len(points) > 1 else None
                 )
     return curves
 

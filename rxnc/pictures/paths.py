@@ -77,8 +77,9 @@ def monitor(result: Any, figure: Any) -> None:
     (_, time), *columns = result.outline[: 1 + _TOGETHER]
     left_out(figure, len(result.outline) - 1, len(columns), "columns")
     grid = panels(figure, max(len(columns), 1), most_columns=1, height=1.5)
+    style = "steps-post" if "constant" in result.method else "default"
     for (name, values), axes in zip(columns, grid, strict=False):
-        axes.plot(time, values, lw=1)
+        axes.plot(time, values, lw=1, drawstyle=style)
         axes.set(xlabel="time", ylabel=label(name))
         _windows(axes, result)
     grid[0].set_title(result.describe()[0], fontsize=9)

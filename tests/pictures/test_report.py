@@ -6,6 +6,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from matplotlib.colors import same_color
 
 import rxnc
 from support.commands import command
@@ -114,3 +115,12 @@ def test_results_are_stored_even_without_the_plot_extra(tmp_path, monkeypatch):
     outcome = command("run", STUDY, "-e", "simulate until 1", "--out", tmp_path)
     assert 'pip install ".[plot]"' in outcome.stdout
     assert rxnc.load_results(tmp_path)[0].runs == 1
+
+
+@pytest.mark.parametrize(("comparison", "colour"), [(">=", "C2"), (">", "C3")])
+def test_a_tie_in_robustness_has_the_colour_of_its_verdict(comparison, colour):
+    formula = f"G[0, 0] (`<b>S</b>` {comparison} 60)"
+    result = rxnc.load(STUDY).estimate(f"E(robustness({formula}))", runs=100, seed=1)
+    (bar,) = [bar for bar in result.plot().axes[0].patches if bar.get_height()]
+    plt.close("all")
+    assert same_color(bar.get_facecolor(), colour)
