@@ -6,22 +6,20 @@ has used up an exponential draw, and is chosen by the propensities at that time.
 
 from __future__ import annotations
 
-import itertools
 import math
 from dataclasses import replace
 
 from rxnc.compiler.codegen.lanes import Operand, Value, minimum, select
-from rxnc.compiler.ir.expr import constant, make, state, total
+from rxnc.compiler.ir.expr import ZERO, components_in, constant, make, state, total
 from rxnc.compiler.ir.switches import hold_switches
-from rxnc.compiler.ir.system import Component
+from rxnc.compiler.ir.system import Component, System
 from rxnc.compiler.kernels.contracts import Choice, Segment
 from rxnc.compiler.kernels.crossings import first_change
 from rxnc.compiler.kernels.engines import ode
 from rxnc.compiler.kernels.engines.delayed_direct import DelayedDirectMethod
-from rxnc.compiler.kernels.engines.direct import DirectMethod
+from rxnc.compiler.kernels.engines.direct import DirectMethod, running_sums
 from rxnc.compiler.kernels.engines.refusals import refuse_noise
 from rxnc.compiler.kernels.ode.engine import OdeEngine
-from rxnc.compiler.kernels.point import Point
 from rxnc.compiler.kernels.request import Request
 from rxnc.compiler.kernels.run import Run
 
@@ -38,13 +36,26 @@ def choose(request: Request, vector_lanes: int) -> Choice:
     if not system.channels:
         return ode.choose(request, vector_lanes)
     system = hold_switches(system)
-    hazard = total(map(system.propensity, system.channels))
+    # What only jumps can change is added up once for each step, not at each of its stages.
+    held = Component("the total of the steady propensities", ZERO)
+    drifting = (system.propensity(system.channels[j]) for j in _drifting(system))
+    hazard = total([state(len(system.components)), *drifting])
     countdown = Component("the wait for a reaction", constant(_EXPIRY), equation=-hazard)
     return Choice(
         DelayedHybridMethod if system.has_delayed_channels else HybridMethod,
         1 if request.is_lone else vector_lanes,
-        replace(system, components=(*system.components, countdown)),
+        replace(system, components=(*system.components, held, countdown)),
     )
+
+
+def _drifting(system: System) -> list[int]:
+    """The channels whose propensities may change between jumps."""
+    flowing = {i for i, component in enumerate(system.components) if component.equation}
+    return [
+        j
+        for j, channel in enumerate(system.channels)
+        if channel.rate.varies - {"state"} or flowing.intersection(components_in(channel.rate))
+    ]
 
 
 class HybridMethod(DirectMethod):
@@ -53,7 +64,8 @@ class HybridMethod(DirectMethod):
     def __init__(self, run: Run) -> None:
         self._flow = OdeEngine(run, replace(run.system, channels=()))
         super().__init__(run, self._flow.state)
-        self._countdown = len(self.system.components) - 1
+        self._held, self._countdown = range(len(self.state))[-2:]
+        self._drifting = set(_drifting(self.system))
 
     def start(self, lanes: Value) -> None:
         self._wind_up(lanes)
@@ -70,18 +82,21 @@ class HybridMethod(DirectMethod):
         wait = self.run.generator.exponential(where=lanes)
         self.state.set(self._countdown, wait + _EXPIRY, lanes)
 
-    def _add_up(self, point: Point, lanes: Value, least: Operand = -math.inf) -> None:
+    def _add_up(self, propensities: list[Value], lanes: Value, least: Operand = -math.inf) -> None:
         """A propensity between `least` and 0 counts as 0."""
         propensities = [
             select((a < 0) & (a > least), 0.0, a) if channel.rate.varies else a
-            for a, channel in zip(self._propensities(point), self._channels, strict=True)
+            for a, channel in zip(propensities, self._channels, strict=True)
         ]
-        self._sums = list(itertools.accumulate(propensities))
+        self._sums = running_sums(propensities)
         self._check(lanes, propensities)
 
     def propose(self, lanes: Value, limit: Value) -> Segment:
+        propensities = self._propensities(self.run.now())
+        steady = [a for j, a in enumerate(propensities) if j not in self._drifting]
+        self.state.set(self._held, running_sums(steady)[-1] if steady else 0.0)
         # Only to name the reaction, before the solver meets a propensity that is not a number.
-        self._add_up(self.run.now(), lanes)
+        self._add_up(propensities, lanes)
         segment = self._flow.propose(lanes & self.run.active.value, limit)
         expiry = first_change(segment, [make("lt", state(self._countdown), _EXPIRY)]).time
         return replace(segment, end=minimum(expiry, segment.end))
@@ -90,11 +105,17 @@ class HybridMethod(DirectMethod):
         # At the very end of a step, on a switch, rounding alone may give the wrong sign.
         length = segment.end - segment.start
         late = segment.at(segment.start + length * 0.999)
-        self._add_up(late, segment.live, -_NEGLIGIBLE_FIRINGS / length)
+        drifted = [
+            late(self.system.propensity(channel))
+            if j in self._drifting
+            else self.code.constant(0.0)
+            for j, channel in enumerate(self._channels)
+        ]
+        self._add_up(drifted, segment.live, -_NEGLIGIBLE_FIRINGS / length)
         self._flow.commit(segment)
         expired = segment.live & self.run.active.value & (self.state[self._countdown] < _EXPIRY)
         with self.code.when(expired):
-            self._add_up(self.run.now(), expired)
+            self._add_up(self._propensities(self.run.now()), expired)
             self._position = self.run.generator.uniform(expired) * self._sums[-1]
             self._fires, self._end = expired & (self._sums[-1] > 0), segment.end
             super().commit(segment)
