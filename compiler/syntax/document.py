@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rxnc.compiler.diagnostics import Diagnostic, SourceError, Span
 from rxnc.compiler.ir.distributions import FAMILIES
+from rxnc.compiler.ir.experiment import Experiment
 from rxnc.compiler.ir.expr import symbol
 from rxnc.compiler.ir.model import Model
 from rxnc.compiler.syntax.checker import check
@@ -33,6 +34,8 @@ class Meaning(NamedTuple):
 class Document:
     def __init__(self, text: str, path: Path) -> None:
         self.diagnostics: tuple[Diagnostic, ...] = ()
+        self.experiments: tuple[Experiment, ...] = ()
+        """None are known while the text has errors."""
         self._statements: list[Node] = []
         self._scope = Scope(Model(), Faults())
         try:
@@ -41,10 +44,11 @@ class Document:
             self._statements = [node for node in gathered.statements if node.source is source]
             self._scope = Scope(gathered.base, Faults())
             try:
-                check(self._scope, gathered.statements, gathered.libraries)
+                program = check(self._scope, gathered.statements, gathered.libraries)
             finally:
                 # Errors that follow from a skipped statement would only mislead.
                 gathered.faults.raise_any()
+            self.experiments = program.experiments
         except SourceError as fault:
             self.diagnostics = fault.diagnostics
         except InputError as fault:
