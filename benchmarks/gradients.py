@@ -100,15 +100,15 @@ def clock_rows():
     clock = Clock()
     points = clock.draws(BATCH, decades=0.1)
     exact = clock.likelihood(rtol=1e-10).evaluate(points, Detail.GRADIENT, ALONE)
-    for only_steers, rtol in [(False, None), (True, 1e-6), (True, 1e-5), (True, 1e-4)]:
-        likelihood = clock.likelihood(only_steers, rtol=rtol)
+    for rtol in (None, 1e-6, 1e-5, 1e-4):
+        likelihood = clock.likelihood().for_steering(rtol) if rtol else clock.likelihood()
         found = likelihood.evaluate(points, Detail.GRADIENT, ALONE)
         errors, sizes = (
             np.linalg.norm(x * points, axis=1)
             for x in (found.gradient - exact.gradient, exact.gradient)
         )
         yield [
-            f"{rtol or 'default'}{', unchecked' * only_steers}",
+            f"{rtol}, unchecked" if rtol else "default",
             *(f"{1e6 * seconds_each(likelihood, points, x):.0f}" for x in list(Detail)[:2]),
             f"{np.abs(found.nllh - exact.nllh).max():.0e}",
             f"{(errors / sizes).max():.0e}",

@@ -80,7 +80,7 @@ def _fail(result: Evaluation, failures: dict[int, str]) -> None:
 
 @dataclass(eq=False)
 class CompiledLikelihood:
-    """`kernels` has one for "value" and one for each of `methods`."""
+    """`kernels` has one for "value", one for each of `methods`, and perhaps one for "steering"."""
 
     names: tuple[str, ...]
     script: Script
@@ -111,6 +111,11 @@ class CompiledLikelihood:
     def at_tolerance(self, rtol: float) -> CompiledLikelihood:
         """The same but for `rtol`, with the same kernels."""
         return self._solved_with(settings={**self.script.settings, "rtol": rtol})
+
+    def for_steering(self, rtol: float) -> CompiledLikelihood:
+        """Its gradients' error may go unchecked, which is quicker, but now and then one is wild."""
+        methods = ("steering",) * ("steering" in self.kernels) + self.methods
+        return replace(self.at_tolerance(rtol), methods=methods)
 
     def _solved_with(self, **changes: Any) -> CompiledLikelihood:
         return replace(self, script=replace(self.script, **changes))

@@ -31,20 +31,20 @@ def likelihood_of(
     only_steers: bool = False,
 ) -> CompiledLikelihood:
     """`names` are parameters or initial values. Of the options it reads `rtol`, `atol`,
-    `max_steps` and `lanes`. If gradients `only_steer`, as in a sampler that judges each move by
-    the value, their error goes unchecked, which is quicker."""
+    `max_steps` and `lanes`."""
     model, problem = Switchboard(variants.model, problem).rewired()
     variant = Variant(model, "ode", variants.provider)
     script = Script(variant.lower, variant.system, problem, names)
     choices = [("lanes", options.lanes)] if options.lanes else []
-    requests = {mode: script.request(mode, *choices) for mode in ("value", "forward", "adjoint")}
-    requests["steering"] = script.request("adjoint", *choices, ("only_steers", True))
-    # From a steady state, unchecked steps are too often unstable for the adjoint.
-    methods = ("steering", "adjoint", "forward")[not only_steers or script.seeks :]
+    methods: tuple[str, ...] = ("adjoint", "forward")
     if script.moving_directions <= _MOST_FORWARD:
         methods = ("forward",)
     if script.dynamics.looks_back or script.dynamics.has_delayed_events or not names:
         methods = ()
+    requests = {mode: script.request(mode, *choices) for mode in ("value", *methods)}
+    # From a steady state, unchecked steps are too often unstable for the adjoint.
+    if "adjoint" in methods and not script.seeks:
+        requests["steering"] = script.request("adjoint", *choices, ("only_steers", True))
     settings = {"rtol": options.rtol, "atol": options.atol}
     return CompiledLikelihood(
         tuple(names),

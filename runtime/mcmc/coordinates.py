@@ -1,4 +1,8 @@
-"""Coordinates without bounds in which each prior is, or is near, a standard normal."""
+"""Coordinates in which each prior has a variance of about 1.
+
+Without walls, each is or is near a standard normal. With them, uniform and log-uniform priors stay
+flat, which keeps straight the ridges on which only a product or ratio of parameters matters.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +19,7 @@ from rxnc.runtime.space import Space
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 _ONE_SIGMA = special.ndtr(np.array([-1.0, 0.0, 1.0]))
 _MAX_EXPONENT = 600.0
+_WALL = math.sqrt(3)
 
 
 class _Map(NamedTuple):
@@ -28,6 +33,14 @@ class _Map(NamedTuple):
     sign: float = 1.0
     is_normal: bool = False
     """Whether the prior of z is exactly standard normal."""
+    wall: float = math.inf
+    """If finite, the prior of z is uniform from minus this to this."""
+
+    def walled(self) -> _Map:
+        if not (self.is_probit and self.is_normal):
+            return self
+        middle, width = self.centre + self.width / 2, self.width / (2 * _WALL)
+        return _Map(middle, width, False, self.is_exponential, wall=_WALL)
 
 
 def _map_for(prior: Prior, nominal: float, keeps_flat: bool) -> _Map:
@@ -66,19 +79,22 @@ class Placed(NamedTuple):
 
 
 class Coordinates:
-    def __init__(self, space: Space, keeps_flat: bool = False) -> None:
+    def __init__(self, space: Space, keeps_flat: bool = False, has_walls: bool = False) -> None:
         """With `keeps_flat`, a parameter with an improper prior keeps its natural scale."""
         self.space = space
         maps = [
             _map_for(*pair, keeps_flat) for pair in zip(space.priors, space.nominal, strict=True)
         ]
-        self._map = [np.array(column) for column in zip(*maps, strict=True)]
-        self._others = [i for i, entry in enumerate(maps) if not entry.is_normal]
+        maps = [entry.walled() if has_walls else entry for entry in maps]
+        *self._map, self.walls = (np.array(column) for column in zip(*maps, strict=True))
+        self._is_walled = self.walls < math.inf
+        self._others = [i for i, x in enumerate(maps) if not (x.is_normal or x.wall < math.inf)]
         self._shaped = [i for i in self._others if space.priors[i].is_proper]
         self._lo, self._hi = np.array([(prior.lo, prior.hi) for prior in space.priors]).T
         self.is_improper = np.array([not prior.is_proper for prior in space.priors])
 
     def place(self, z: Reals) -> Placed:
+        """`z` must be within the walls."""
         centre, width, is_probit, is_exponential, base, sign, is_normal = self._map
         half_squares = 0.5 * z * z + _HALF_LOG_TAU
         y = centre + width * np.where(is_probit, special.ndtr(z), z)
@@ -86,13 +102,14 @@ class Coordinates:
         grown = sign * np.exp(np.minimum(y, _MAX_EXPONENT))
         x = np.where(is_exponential, base + grown, y)
         # Rounding must not carry a value past its bound.
-        x = np.where(is_probit, np.minimum(np.maximum(x, self._lo), self._hi), x)
+        x = np.where(is_probit | self._is_walled, np.minimum(np.maximum(x, self._lo), self._hi), x)
         stretch = np.where(is_exponential, grown * inner, inner)
         if not self._others:
-            return Placed(x, stretch, half_squares.sum(axis=-1), z)
+            return Placed(x, stretch, half_squares @ is_normal, z * is_normal)
         with np.errstate(all="ignore"):
             energies = np.where(is_normal, half_squares, -np.log(abs(stretch)))
             slope = np.where(is_normal, z, z * is_probit - inner * is_exponential)
+            energies[..., self._is_walled] = slope[..., self._is_walled] = 0
             for i in self._shaped:
                 prior, column = self.space.priors[i], (..., i)
                 energies[column] -= prior.log_density(x[column])
@@ -107,7 +124,8 @@ class Coordinates:
         centre, width, is_probit, is_exponential, base, sign, _ = self._map
         y = np.where(is_exponential, np.log(np.maximum(sign * (natural - base), 1e-300)), natural)
         share = (y - centre) / width
-        return np.asarray(np.where(is_probit, special.ndtri(share.clip(1e-9, 1 - 1e-9)), share))
+        z = np.where(is_probit, special.ndtri(share.clip(1e-9, 1 - 1e-9)), share)
+        return np.asarray(z.clip(1e-9 - self.walls, self.walls - 1e-9))
 
     def draw(self, rng: np.random.Generator, count: int) -> Reals:
         """From the prior or, where that is improper, from around the model's own value."""

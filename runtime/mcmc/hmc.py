@@ -1,19 +1,19 @@
 """Hamiltonian Monte Carlo with chains in lockstep, which keeps every lane busy.
 
-The metric is the Gauss-Newton matrix averaged over the chains. In a sloppy, curved posterior that
-follows the curvature which limits the step, where the draws' covariance does not.
+In a sloppy, curved posterior the chains' mean Gauss-Newton matrix allows long steps but needs many,
+and the inverse of the draws' covariance the reverse. The metric is their geometric mean.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from rxnc.runtime.kernel import Reals
-from rxnc.runtime.likelihood import Detail
-from rxnc.runtime.mcmc.posterior import Flags, Local, Probe, root_of_inverse
+from rxnc.runtime.mcmc import landmarks
+from rxnc.runtime.mcmc.lockstep import DIVERGENCE, Lockstep
+from rxnc.runtime.mcmc.posterior import Flags, Probe, root_of_inverse
 from rxnc.runtime.mcmc.sampler import (
     Chains,
     Order,
@@ -24,13 +24,12 @@ from rxnc.runtime.mcmc.sampler import (
     within_covariance,
 )
 from rxnc.runtime.mcmc.starts import NEGLIGIBLE, curvature_at
+from rxnc.runtime.mcmc.walls import pressure
 
-DIVERGENCE = 1000.0
-"""An error in energy past which a trajectory has flown off."""
 _ACCEPTANCE, _DIVERGENCE_PENALTY = 0.85, 25.0
 # The metric makes a step near 1 natural; far below this one, chains would only stand still.
-_SHORTEST_STEP = 0.01
-_MAX_LEAPS, _METRIC_POINTS = 512, 3
+_SHORTEST_STEP = 0.002
+_MAX_LEAPS, _METRIC_POINTS, _MEMORY, _JUMP_INTERVAL = 512, 3, 0.3, 2
 
 
 def step_error(accepted: Reals, diverged: Flags) -> float:
@@ -40,41 +39,47 @@ def step_error(accepted: Reals, diverged: Flags) -> float:
 
 class Hmc(Sampler):
     chains, group, warmup, round = 16, 8, 200, 50
+    has_walls = True
 
     def tune_at_start(self, probe: Probe, z: Reals) -> Tuning:
-        metric = curvature_at(probe, z).mean(axis=0)
-        step = 0.7 * probe.posterior.size**-0.25
-        return {"metric": metric, "root": root_of_inverse(metric), "step": step, "reach": 1.0}
+        curvatures = curvature_at(probe, z) + pressure(probe.posterior.coordinates.walls, z)
+        curvature = curvatures.mean(axis=0)
+        return {
+            "curvature": curvature,
+            "covariance": np.zeros_like(curvature),
+            "draws": 0.0,
+            "root": root_of_inverse(curvature),
+            "step": 0.7 * probe.posterior.size**-0.25,
+            "reach": 1.0,
+            "landmarks": None,
+        }
 
     def advance(
         self, probe: Probe, tuning: Tuning, chains: Chains, order: Order, rng: np.random.Generator
     ) -> Stretch:
-        z, step, count = chains["z"], tuning["step"], len(chains["z"])
-        here, recording = probe.smooth(z, Detail.GRADIENT), Recording(probe, z, order)
+        step, count = tuning["step"], len(chains["z"])
+        group, recording = (
+            Lockstep(probe, tuning, chains, rng),
+            Recording(probe, chains["z"], order),
+        )
+        mixture = tuning["landmarks"] and landmarks.Mixture(tuning["landmarks"])
         accepted, diverged, log_steps = np.zeros(count), np.zeros(count), []
-        excess = probe.excess(z, here.energy)
+        # In warm-up all jumps come first, or the gaps between modes would pass for their widths.
+        for _ in range(order.draws // _JUMP_INTERVAL if mixture and order.is_warming else 0):
+            group.jump(mixture)
         while recording.wants_more:
+            if mixture and not order.is_warming and recording.iterations % _JUMP_INTERVAL == 0:
+                group.jump(mixture)
             # Lengths and steps both vary, against resonance and to get through narrow places.
             duration = tuning["reach"] * rng.uniform(0.6, 2.2)
             leaps = min(math.ceil(duration / step), _MAX_LEAPS)
-            steps = step * rng.uniform(0.7, 1.15, (count, 1))
-            end, there, error = _leapfrog(probe, tuning["root"], z, here, steps, leaps, rng)
-            chance = np.exp(-np.maximum(error, 0))
-            end[error > DIVERGENCE] = z[error > DIVERGENCE]
-            excess_there = probe.excess(end, there.energy)
-            with np.errstate(invalid="ignore"):
-                moves = error + excess_there - excess < rng.standard_exponential(count)
-            moves &= error < DIVERGENCE
-            for old, new in zip(
-                (z, excess, *here[:3]), (end, excess_there, *there[:3]), strict=True
-            ):
-                old[moves] = new[moves]  # type: ignore[index]
-            has_diverged = (error > DIVERGENCE) & (there.nllh < np.inf)
+            error, solved = group.travel(step * rng.uniform(0.7, 1.15, (count, 1)), leaps)
+            chance, has_diverged = np.exp(-np.maximum(error, 0)), (error > DIVERGENCE) & solved
             accepted += chance
             diverged += has_diverged
-            recording.add(z, here.energy)
+            recording.add(group.here.z, group.here.energy)
             # A shorter step would not keep a trajectory out of where the model fails.
-            if order.is_warming and (solved := there.nllh < np.inf).any():
+            if order.is_warming and solved.any():
                 step *= math.exp(
                     step_error(chance[solved], has_diverged[solved])
                     / math.sqrt(recording.iterations + 1)
@@ -82,7 +87,7 @@ class Hmc(Sampler):
                 step = max(step, _SHORTEST_STEP)
             log_steps.append(math.log(step))
         return recording.stretch(
-            Chains(z=z, energy=here.energy, nllh=here.nllh),
+            Chains(z=group.here.z, energy=group.here.energy, nllh=group.here.nllh),
             accepted=accepted / max(recording.iterations, 1),
             divergences=diverged,
             log_step=np.full(count, np.mean(log_steps[len(log_steps) // 2 :] or [math.log(step)])),
@@ -91,21 +96,46 @@ class Hmc(Sampler):
     def retune(self, probe: Probe, tuning: Tuning, stretch: Stretch, order: Order) -> Tuning:
         draws = stretch["draws"]
         count, length, size = draws.shape
-        places = np.linspace(length - 1, length // 2, _METRIC_POINTS).astype(int)
-        curvatures = curvature_at(probe, draws[:, places].reshape(-1, size)).reshape(
-            count, -1, size, size
-        )
-        curvatures = curvatures.mean(axis=1)
-        kept = _rescue_stragglers(stretch, curvatures)
-        metric = 0.7 * curvatures[kept].mean(axis=0) + 0.3 * tuning["metric"]
-        root = root_of_inverse(metric)
-        whitened = draws[kept] @ np.linalg.inv(root).T
-        widest = math.sqrt(np.linalg.eigvalsh(within_covariance(whitened))[-1])
+        places = draws[:, np.linspace(length - 1, length // 2, _METRIC_POINTS).astype(int)]
+        curvatures = curvature_at(probe, places.reshape(-1, size)).reshape(count, -1, size, size)
+        kept = _rescue_stragglers(stretch, curvatures.mean(axis=1))
+        draws, curvatures = draws[kept], curvatures[kept]
+        curvatures += pressure(probe.posterior.coordinates.walls, draws.reshape(-1, size))
+        curvature = (1 - _MEMORY) * curvatures.mean(axis=(0, 1)) + _MEMORY * tuning["curvature"]
+        weight = _MEMORY * tuning["draws"] + len(draws) * length
+        share = len(draws) * length / weight
+        covariance = share * within_covariance(draws) + (1 - share) * tuning["covariance"]
+        root, widest = _widened(root_of_inverse(curvature), covariance, weight)
         step = math.exp(stretch["figures"]["log_step"].mean())
-        return {"metric": metric, "root": root, "step": step, "reach": max(widest, step)}
+        step *= _stiffness(curvatures, tuning["root"]) / _stiffness(curvatures, root)
+        centres = draws[:, length // 2 :].mean(axis=1)
+        return {
+            "curvature": curvature,
+            "covariance": covariance,
+            "draws": weight,
+            "root": root,
+            "step": step,
+            "reach": max(widest, step),
+            "landmarks": landmarks.extended(tuning["landmarks"], centres, curvatures.mean(axis=1)),
+        }
 
     def calmed(self, tuning: Tuning) -> Tuning:
         return tuning | {"step": max(0.7 * tuning["step"], _SHORTEST_STEP)}
+
+
+def _widened(root: Reals, covariance: Reals, draws: float) -> tuple[Reals, float]:
+    """A root for the geometric mean, and the largest standard deviation in its coordinates."""
+    whiten = np.linalg.inv(root)
+    variances, axes = np.linalg.eigh(whiten @ covariance @ whiten.T)
+    # So few draws of a standard normal would seem to have a variance this large in some direction.
+    noise = (1 + math.sqrt(len(root) / draws)) ** 2
+    factors = np.maximum(variances / noise, 1.0) ** 0.25
+    return root @ axes * factors, math.sqrt(max(variances[-1], 0.0)) / factors[-1]
+
+
+def _stiffness(curvatures: Reals, root: Reals) -> float:
+    """A frequency. The variance of a trajectory's error goes as it times the step, to the fourth."""
+    return float(((root.T @ curvatures @ root) ** 2).sum(axis=(-2, -1)).mean() ** 0.25)
 
 
 def _rescue_stragglers(stretch: Stretch, curvatures: Reals) -> Flags:
@@ -120,42 +150,3 @@ def _rescue_stragglers(stretch: Stretch, curvatures: Reals) -> Flags:
     for column in (stretch["end"]["z"], stretch["end"]["energy"], stretch["end"]["nllh"]):
         column[is_lost] = column[donors]
     return np.asarray(~is_lost)
-
-
-def _leapfrog(
-    probe: Probe,
-    root: Reals,
-    start: Reals,
-    here: Local,
-    steps: Reals,
-    leaps: int,
-    rng: np.random.Generator,
-) -> tuple[Reals, Local, Reals]:
-    """The ends of the trajectories, and their errors in energy. One that flies off stops there."""
-    assert here.gradient is not None
-    z, momentum = start.copy(), rng.standard_normal(start.shape)
-    initial = here.energy + 0.5 * (momentum**2).sum(axis=1)
-    there = Local(here.energy.copy(), here.nllh.copy(), here.gradient.copy())
-    assert there.gradient is not None
-    kick, error = 0.5 * steps * (here.gradient @ root), np.zeros(len(z))
-    going: Any = slice(None)
-    for _ in range(leaps):
-        momentum -= kick
-        z[going] += (steps * momentum)[going] @ root.T
-        there.energy[going], there.nllh[going], there.gradient[going], _ = probe.smooth(
-            z[going], Detail.GRADIENT
-        )
-        kick = 0.5 * steps * (there.gradient @ root)
-        momentum -= kick
-        error[going] = (there.energy + 0.5 * np.einsum("ci,ci->c", momentum, momentum) - initial)[
-            going
-        ]
-        if not error.max() <= DIVERGENCE:
-            error[np.isnan(error)] = np.inf
-            going = np.flatnonzero(error <= DIVERGENCE)
-            momentum[error > DIVERGENCE] = there.gradient[error > DIVERGENCE] = 0
-            if not len(going):
-                break
-        if probe.control.stop_reason:
-            return start, here, np.full(len(z), DIVERGENCE)
-    return z, there, error

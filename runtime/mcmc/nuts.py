@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rxnc.runtime.kernel import Reals
-from rxnc.runtime.likelihood import Detail
-from rxnc.runtime.mcmc.hmc import DIVERGENCE, Hmc, step_error
+from rxnc.runtime.mcmc.hmc import Hmc, step_error
+from rxnc.runtime.mcmc.lockstep import DIVERGENCE
 from rxnc.runtime.mcmc.posterior import Probe
 from rxnc.runtime.mcmc.sampler import Chains, Order, Stretch, Tuning
 
@@ -130,7 +130,8 @@ def _turns(first: _Tree, second: _Tree) -> bool:
 
 
 class Nuts(Hmc):
-    chains = 8
+    # A bounce would count as a U-turn.
+    chains, has_walls = 8, False
 
     def advance(
         self, probe: Probe, tuning: Tuning, chains: Chains, order: Order, rng: np.random.Generator
@@ -142,17 +143,18 @@ class Nuts(Hmc):
         )
         asking = {walker: next(walker) for walker in walkers}
         while asking and not (probe.control.stop_reason and all(logs)):
-            energy, nllh, gradient, _ = probe.smooth(np.array([*asking.values()]), Detail.GRADIENT)
-            answers = zip(energy.tolist(), nllh.tolist(), gradient @ tuning["root"], strict=True)
+            points = np.array([*asking.values()])
+            energy, nllh, force = probe.forces(points, tuning["root"], tuning["step"])
+            answers = zip(energy.tolist(), nllh.tolist(), force, strict=True)
             for walker, answer in zip(list(asking), answers, strict=True):
                 try:
                     asking[walker] = walker.send(answer)
                 except StopIteration:
                     del asking[walker]
         length = min(map(len, logs))
-        points = [[entry[0] for entry in log[:length]] for log in logs]
+        paths = [[entry[0] for entry in log[:length]] for log in logs]
         z, energies, nllhs = (
-            np.array([[point[i] for point in row] for row in points]) for i in range(3)
+            np.array([[point[i] for point in row] for row in paths]) for i in range(3)
         )
         figures = np.array([[entry[1:] for entry in log[:length]] for log in logs])
         return Stretch(

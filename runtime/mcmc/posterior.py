@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -15,6 +15,8 @@ from rxnc.runtime.likelihood import Detail, Likelihood
 from rxnc.runtime.mcmc.coordinates import Coordinates
 
 Flags = NDArray[np.bool_]
+_WILD_KICK = 10.0
+"""A change of momentum in one step, in standard deviations."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,18 @@ class Probe:
             curvature += np.eye(z.shape[1])
         nllh = np.where(is_sound, found.nllh, np.inf)
         return Local(nllh + prior_energy, nllh, gradient, curvature)
+
+    def forces(self, z: Reals, root: Reals, step: float) -> tuple[Reals, Reals, Reals]:
+        """The energy, the nllh, and the gradient in the coordinates of a metric's `root`. One from
+        steering that would throw a trajectory off may be wrong, so it is worked out again."""
+        energy, nllh, gradient, _ = self.smooth(z, Detail.GRADIENT)
+        force = gradient @ root
+        is_wild = abs(force) > _WILD_KICK / step
+        if self.posterior.steering is not None and is_wild.any():
+            again = is_wild.any(axis=1)
+            careful = Probe(replace(self.posterior, steering=None), self.control, self.counts)
+            force[again] = careful.smooth(z[again], Detail.GRADIENT).gradient @ root
+        return energy, nllh, force
 
     def _partly(self, z: Reals, inside: Flags, detail: Detail) -> Local:
         count, size = z.shape

@@ -50,6 +50,8 @@ class Sampler(ABC):
     warmup: int
     """Iterations by default, like `round`, the length of a round of sampling."""
     round: int
+    has_walls = False
+    """Whether it wants `Coordinates` with walls."""
 
     @abstractmethod
     def tune_at_start(self, probe: Probe, z: Reals) -> Tuning: ...

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,9 +17,9 @@ from rxnc.runtime.abi import ExperimentError
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.mcmc import judging, smc, starts
+from rxnc.runtime.mcmc.coordinates import Coordinates
 from rxnc.runtime.mcmc.diagnostics import (
     MAX_DIVERGENT_SHARE,
-    MAX_PSRF,
     Diagnosis,
     are_stuck_apart,
     diagnose,
@@ -40,9 +41,9 @@ SAMPLERS: dict[str, type[Sampler]] = {
 }
 # Warm-up is cut into rounds of these shares, since early tuning is soon out of date.
 _WARMUP_SHARES = (0.04, 0.04, 0.06, 0.06, 0.1, 0.1, 0.15, 0.2, 0.25)
-_LONGEST_WARMING = 4
+_LONGEST_WARMING, _STAND_IN_ROUNDS = 4, 3
 _FIRST_CHECK_ROUNDS, _CHECK_GROWTH = 4, 1.2
-_MAX_KEPT, _MAX_CALMINGS = 2048, 5
+_MAX_KEPT, _MAX_CALMINGS = 2048, 12
 _POPULATIONS, _PARTICLES, _MAX_PARTICLES, _EVIDENCE_ERROR = 8, 512, 2**15, 0.03
 _LARGEST_FOR_SMC = 30
 
@@ -108,9 +109,14 @@ class _Run:
             z = probe.posterior.coordinates.of(request.start)[np.arange(count) % len(request.start)]
             if not (probe.value(z).energy < np.inf).all():
                 raise starts.no_density(probe, "the start")
-        probe.posterior = loosened(probe, z, by_gradients=isinstance(sampler, Hmc))
+        probe.posterior = self._unwalled = loosened(probe, z, isinstance(sampler, Hmc))
+        if sampler.has_walls:
+            walled = Coordinates(probe.posterior.coordinates.space, has_walls=True)
+            z = walled.of(probe.posterior.coordinates.place(z).natural)
+            probe.posterior = replace(probe.posterior, coordinates=walled)
         self._tuning, self._chains = sampler.tune_at_start(probe, z), sampler.begin(probe, z)
         self._memo, self._rounds, self.iterations = control.memo(), itertools.count(), 0
+        self._stand_ins: list[Stretch] = []
 
     def _round(self, order: Order) -> Stretch:
         key = [self._control.seed, 2, next(self._rounds)]
@@ -129,7 +135,9 @@ class _Run:
         self.iterations += stretch["draws"].shape[1] * order.thin
         return stretch
 
-    def warm_up(self, iterations: int) -> None:
+    def warm_up(self, iterations: int) -> list[Stretch]:
+        """Gives its last rounds."""
+        latest = deque[Stretch](maxlen=_STAND_IN_ROUNDS)
         for share in _WARMUP_SHARES:
             length = max(round(share * iterations), 4)
             # A long share is cut up, so that tuning and checkpoints keep pace.
@@ -137,7 +145,8 @@ class _Run:
             thin = -(-length // (rounds * self._sampler.round))
             for _ in range(rounds if iterations else 0):
                 if not self._control.stop_reason:
-                    self._round(Order(length // (rounds * thin), thin, is_warming=True))
+                    latest.append(self._round(Order(length // (rounds * thin), thin, True)))
+        return list(latest)
 
     def samples(self) -> Iterator[Sample]:
         """Ever longer ones. Without a set number of draws, too many divergences shorten the
@@ -148,7 +157,7 @@ class _Run:
             warmup = sampler.warmup * (
                 1 if isinstance(sampler, Hmc) else 1 + self._probe.posterior.size // 4
             )
-        self.warm_up(warmup)
+        self._stand_ins = self.warm_up(warmup)
         kept, thin, calmings, calmed_at = list[Stretch](), request.thin, 0, 0
         due = request.draws or _FIRST_CHECK_ROUNDS * sampler.round
         while True:
@@ -177,13 +186,13 @@ class _Run:
         complaints = [
             f"{figures['divergences']:,} of {figures['transitions']:,} trajectories diverged"
         ] * _is_rough(figures)
+        if self._control.stop_reason and z.shape[1] < self._sampler.round:
+            z = np.concatenate([*(stretch["draws"] for stretch in self._stand_ins), z], axis=1)
+            complaints.append("it stopped so early that draws from warm-up had to stand in")
         if not z.shape[1]:
             z = self._chains["z"].reshape(len(z), -1, z.shape[2])[:, :1]
-            complaints.append(
-                "it stopped during warm-up, so these are only the chains' last places"
-            )
         sample = judge(self._method, self._probe, z, complaints, is_last)
-        if not sample.complaints and self._leaves_out_a_mode(z):
+        if not sample.complaints and self._leaves_out_a_mode(sample.natural):
             sample.is_split = True
             sample.complaints.append(
                 "the chains never reached another mode: try `method = smc` or `tempering`"
@@ -193,11 +202,11 @@ class _Run:
             sample.figures["divergences"] = figures["divergences"]
         return sample
 
-    def _leaves_out_a_mode(self, z: Reals) -> bool:
+    def _leaves_out_a_mode(self, natural: Reals) -> bool:
         """Only given starts, or few chains, can leave a known optimum without a chain."""
-        if self._request.start is None and len(z) >= self._sampler.chains:
+        if self._request.start is None and len(natural) >= self._sampler.chains:
             return False
-        posterior = self._probe.posterior
+        posterior = self._unwalled
         if self._optima is None:
             try:
                 self._optima = starts.optima(Probe(posterior, self._control))
@@ -205,7 +214,9 @@ class _Run:
                 # A start is often given because no draw from the prior has any density.
                 return False
         return judging.leaves_out_a_mode(
-            Probe(posterior, self._control.unlimited()), self._optima, z
+            Probe(posterior, self._control.unlimited()),
+            self._optima,
+            posterior.coordinates.of(natural),
         )
 
 
@@ -235,12 +246,10 @@ def by_chains(
     posterior: Posterior,
     request: Request,
     control: Control,
-    patience: float = math.inf,
 ) -> Sample:
-    """Gives up at any look whose R-hat is above `patience`."""
     probe = Probe(posterior, control)
     for sample in _Run(method, sampler, probe, request).samples():
-        is_hopeless = sample.is_split or sample.runaways or sample.parameters.rhat.max() > patience
+        is_hopeless = sample.is_split or sample.runaways
         if not sample.complaints or is_hopeless or request.draws or control.stop_reason:
             break
     sample.data = sample.data or judging.in_data_space(probe, sample.natural)
@@ -284,8 +293,7 @@ def automatically(posterior: Posterior, request: Request, control: Control) -> S
     has_fallback = (
         posterior.size <= _LARGEST_FOR_SMC and not posterior.coordinates.is_improper.any()
     )
-    patience = 2 * MAX_PSRF - 1 if has_fallback else math.inf
-    sample = by_chains("hmc", Hmc(), posterior, request, control, patience)
+    sample = by_chains("hmc", Hmc(), posterior, request, control)
     if not sample.complaints or not has_fallback or request.draws or control.stop_reason:
         return sample
     try:

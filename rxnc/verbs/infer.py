@@ -171,7 +171,7 @@ def _by_likelihood(plan: Plan[Options], found: Calibration, control: Control) ->
     chosen, likelihood, space = plan.options, found.likelihood, found.space
     rough: tuple[Likelihood, ...] = ()
     if isinstance(likelihood, CompiledLikelihood) and not chosen.rtol:
-        rough = tuple(map(likelihood.at_tolerance, _LOOSER))
+        rough = tuple(map(likelihood.for_steering, _LOOSER))
     coordinates = Coordinates(space, keeps_flat=chosen.method == "dram")
     posterior = Posterior(likelihood, coordinates, _constraint(plan, space, control), rough)
     request = _request(plan, _start(plan, space))
@@ -222,7 +222,7 @@ def _for_paths(plan: Plan[Options], control: Control) -> Inference:
     found = None
     if not any(parameter.random for parameter in plan.model.parameters.values()):
         with suppress(UnsupportedError):
-            found = calibration(plan, control, only_steers=True)
+            found = calibration(plan, control)
     if found and not (found.is_approximate and all(p.is_proper for p in found.space.priors)):
         return _by_likelihood(plan, found, control)
     try:
@@ -243,7 +243,7 @@ def _choose(plan: Plan[Options], control: Control) -> Inference:
     if method == "auto" and all(is_of_paths):
         return _for_paths(plan, control)
     if method not in _BY_SIMULATION:
-        return _by_likelihood(plan, calibration(plan, control, only_steers=True), control)
+        return _by_likelihood(plan, calibration(plan, control), control)
     if any(is_of_paths) and not all(is_of_paths):
         raise error(
             f"`{method}` cannot join single cells with data that are compared with the ODE",

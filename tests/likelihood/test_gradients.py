@@ -98,7 +98,7 @@ def test_fast_reactions_that_are_in_exact_balance_or_at_0():
     text = "var x = u, z = 0, w = 1\nparam u = 2, k = 1e6\nx' = k * (u - x) + z\nz' = -k * z * w"
     study = Study(text + "\nw' = -w" + OBSERVED).measure("y", 5, 0)
     check_value_and_slopes(study.likelihood("u", "k"), [2, 1e6], 2, [1, 0])
-    steering = study.likelihood("u", "k", only_steers=True)
+    steering = study.likelihood("u", "k").for_steering(1e-8)
     assert evaluate(steering, [2, 1e6], detail=Detail.GRADIENT).gradient[0] == pytest.approx([2, 0])
 
 
@@ -252,7 +252,7 @@ def test_the_clock_at_draws_from_its_prior():
     """Many of these are stiff in part, where a gradient can be wrong beside a right value."""
     clock = Clock()
     points, directions = clock.draws(8, decades=2), np.random.default_rng(4).normal(size=(8, 103))
-    likelihood = clock.likelihood(only_steers=True, rtol=1e-5)
+    likelihood = clock.likelihood().for_steering(1e-5)
     precise, shifts = likelihood.at_tolerance(1e-10), points * directions * 1e-5
     up, down = (evaluate(precise, *points + sign * shifts).nllh for sign in (1, -1))
     found = evaluate(likelihood, *points, detail=Detail.GRADIENT)

@@ -13,6 +13,7 @@ from rxnc.runtime.mcmc import sampling
 from rxnc.runtime.mcmc.coordinates import Coordinates
 from rxnc.runtime.mcmc.posterior import Posterior, Probe
 from rxnc.runtime.mcmc.sampler import Order
+from rxnc.runtime.mcmc.walls import Walls
 from rxnc.runtime.priors import Prior
 from rxnc.runtime.space import Space
 
@@ -107,7 +108,7 @@ def test_what_is_cut_off_is_never_accepted(method, cut_by):
 @pytest.mark.parametrize("method", [*METHODS, "auto"])
 def test_two_modes_are_found_whole_or_not_called_converged(method):
     found = sample(method, lambda x: (x * x - 4) / 0.1, [Prior.of("normal", 0.25, 1)])
-    if method in ("auto", "tempering", "smc") or not found.complaints:
+    if method in ("auto", "hmc", "tempering", "smc") or not found.complaints:
         assert not found.complaints
         assert_follows(found, 0, stats.uniform(-1 / (1 + np.e), 1), levels=[1 / (1 + np.e)])
 
@@ -159,3 +160,56 @@ def test_particles_that_miss_a_narrow_mode_are_not_called_converged():
 
     found = sample("smc", residuals, [Prior.of("uniform", 0, 3)], draws=200)
     assert "missed a narrow mode" in found.complaints[-1]
+
+
+def test_jumps_give_modes_of_unlike_widths_their_shares():
+    def residuals(x):
+        return np.where(x.real > 0, (x - 2) / 0.02, (x + 2) / 0.18)
+
+    found = sample("hmc", residuals, [Prior.of("uniform", -3, 3)])
+    assert not found.complaints
+    assert_follows(found, 0, stats.uniform(-0.9, 1), levels=[0.9])
+
+
+def test_a_posterior_that_piles_up_against_its_bound():
+    found = sample("hmc", lambda x: (x - 11) / 0.05, [Prior.of("uniform", 0, 10)] * 2)
+    assert not found.complaints
+    assert_follows(found, 0, stats.truncnorm(-220, -20, 11, 0.05))
+
+
+def test_a_ridge_that_only_the_bounds_end():
+    def residuals(x):
+        return np.log(x[:, :1] / x[:, 1:]) / 1e-3 - np.log(10) / 1e-3
+
+    found = sample("hmc", residuals, [Prior.of("loguniform", 1e-3, 1e3)] * 2)
+    assert not found.complaints
+    assert_follows(found, 0, stats.loguniform(1e-2, 1e3))
+
+
+def test_bounces_can_be_run_backwards():
+    rng = np.random.default_rng(1)
+    walls = Walls(np.array([1.0, 1.0, np.inf]), rng.standard_normal((3, 3)))
+    start, momentum, durations = (
+        rng.uniform(-1, 1, (50, 3)),
+        rng.normal(size=(50, 3)),
+        np.ones((50, 1)),
+    )
+    moving = momentum.copy()
+    end = walls.drift(start, moving, durations)
+    assert abs(end[:, :2]).max() <= 1 and np.mean((moving != momentum).any(axis=1)) > 0.5
+    moving *= -1
+    assert walls.drift(end, moving, durations) == pytest.approx(start)
+    assert moving == pytest.approx(-momentum)
+
+
+def test_wild_gradients_from_steering_are_worked_out_again():
+    class Erratic(Squares):
+        def evaluate(self, points, detail, control):
+            found = super().evaluate(points, detail, control)
+            if detail:
+                found.gradient[points[:, 0] > 1] *= 1e12
+            return found
+
+    space, z = Space(("a",), (Prior.of("normal", 0, 1),), np.ones(1)), np.array([[0.5], [2.0]])
+    posterior = Posterior(Squares(lambda x: x), Coordinates(space), steering=Erratic(lambda x: x))
+    assert Probe(posterior, Control(1)).forces(z, np.eye(1), 0.1)[2] == pytest.approx(2 * z)

@@ -38,10 +38,8 @@ class Clock:
         )
         self.problem = Problem((Condition("light and dark"),), series)
 
-    def likelihood(self, only_steers=False, **options):
-        return likelihood_of(
-            self.variants, self.problem, self.names, Options(**options), only_steers=only_steers
-        )
+    def likelihood(self, **options):
+        return likelihood_of(self.variants, self.problem, self.names, Options(**options))
 
     def draws(self, count, decades):
         """Log-uniform over so many decades around the truth."""

@@ -45,10 +45,10 @@ class Study:
         self.series.append(Series(*where, distribution, times, values, **fields))
         return self
 
-    def likelihood(self, *names, correlations=(), only_steers=False, **options):
+    def likelihood(self, *names, correlations=(), **options):
         problem = Problem(tuple(self.conditions), tuple(self.series), correlations=correlations)
         variants = Variants(self.model)
-        return likelihood_of(variants, problem, names, Options(**options), only_steers=only_steers)
+        return likelihood_of(variants, problem, names, Options(**options))
 
 
 def evaluate(likelihood, *points, detail=Detail.VALUE):
