@@ -39,6 +39,10 @@ def draw_seed() -> int:
     return int.from_bytes(os.urandom(4))
 
 
+class _LocatedError(ExperimentError):
+    pass
+
+
 class Located:
     """Points at the statement for a complaint that has no place of its own."""
 
@@ -55,8 +59,8 @@ class Located:
             raise SourceError(*placed) from None
         if isinstance(fault, InputError):
             raise error(str(fault), span) from None
-        if isinstance(fault, ExperimentError):
-            raise ExperimentError(str(Diagnostic(str(fault), span))) from None
+        if isinstance(fault, ExperimentError) and not isinstance(fault, _LocatedError):
+            raise _LocatedError(str(Diagnostic(str(fault), span))) from None
 
 
 @functools.cache

@@ -139,7 +139,8 @@ def _simulate(
     paths = plan.runs(query, control, rows=rows, times=times, keeps_failures=True, runs_per_row=1)
     samples, _, unfinished, failures = simulation.single_paths(paths, count * copies)
     if failures or unfinished:
-        raise next(iter(failures.values()), ExperimentError("the simulation did not finish"))
+        why = f"the simulation of the data did not finish ({paths.stopped or 'step limit'})"
+        raise next(iter(failures.values()), ExperimentError(why))
     if copies > 1:
         samples = np.einsum("cttr->ctr", samples.reshape(count, copies, copies, -1))
     columns = {"time": np.tile(times, count)}
