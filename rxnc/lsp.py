@@ -9,14 +9,17 @@ import importlib.metadata
 import itertools
 import re
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
-from rxnc.compiler.diagnostics import Diagnostic, Span
+from rxnc.compiler.diagnostics import Diagnostic, SourceError, Span
 from rxnc.compiler.syntax.document import Document, Meaning
 from rxnc.compiler.syntax.libraries import file_of
+from rxnc.options import kind_of
+from rxnc.planning import verb_of
 
 _PAUSE = 0.15
 """Seconds without typing after which a changed file is checked."""
@@ -95,9 +98,20 @@ def _buffer(uri: str) -> _Buffer:
     return _checked(uri, document.source, Path(document.path))
 
 
+def _diagnostics(document: Document) -> Iterator[Diagnostic]:
+    """The checker's, and the options that a verb does not have."""
+    yield from document.diagnostics
+    for experiment in document.experiments:
+        for name, option in experiment.options.items():
+            try:
+                kind_of(verb_of(experiment).Options, experiment.verb, name, option.span)
+            except SourceError as fault:
+                yield from fault.diagnostics
+
+
 def _publish(uri: str) -> None:
     buffer = _buffer(uri)
-    found = [buffer.published(diagnostic) for diagnostic in buffer.document.diagnostics]
+    found = [buffer.published(diagnostic) for diagnostic in _diagnostics(buffer.document)]
     _server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, found))
 
 

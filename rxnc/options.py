@@ -125,18 +125,23 @@ def _shaping(record: type) -> list[str]:
     return [f.name for f in fields(record) if f.metadata["shapes_code"]]
 
 
+def kind_of(record: type, verb: str, name: str, span: Span | None) -> Kind:
+    if name not in (known := kinds(record)):
+        hint = did_you_mean(name, known) or f"it takes: {', '.join(known)}"
+        raise error(f"`{verb}` has no option `{name}`", span, hint)
+    return known[name]
+
+
 def read_options(
     record: type[OptionsT], verb: str, given: Mapping[str, tuple[Any, Span | None]]
 ) -> OptionsT:
-    known, values = kinds(cast(type, record)), {}
+    values = {}
     for name, (value, span) in given.items():
-        if name not in known:
-            hint = did_you_mean(name, known) or f"it takes: {', '.join(known)}"
-            raise error(f"`{verb}` has no option `{name}`", span, hint)
-        values[name] = known[name].convert(value)
+        kind = kind_of(cast(type, record), verb, name, span)
+        values[name] = kind.convert(value)
         if values[name] is None:
             shown = f"`{value}`" if isinstance(value, str) else None
             shown = f"{value:g}" if isinstance(value, numbers.Real) else shown
-            complaint = f"`{name}` must be {known[name].description}"
+            complaint = f"`{name}` must be {kind.description}"
             raise error(f"{complaint}, not {shown}" if shown else complaint, span)
     return record(**values)

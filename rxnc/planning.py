@@ -33,6 +33,15 @@ def _verb(name: str) -> Any:
     return importlib.import_module(f"rxnc.verbs.{name}")
 
 
+def _is_nested(experiment: Experiment) -> bool:
+    return experiment.verb == "estimate" and experiment.bound is not None
+
+
+def verb_of(experiment: Experiment) -> Any:
+    """Its module of `verbs`."""
+    return _verb("tolerance" if _is_nested(experiment) else experiment.verb)
+
+
 class Plan(Generic[OptionsT]):
     """A module of `verbs` gives `Options`, `queries(plan)`, which checks the statement and lists
     the kernels that it is sure to need, and `run(plan, control) -> Result`."""
@@ -54,8 +63,7 @@ class Plan(Generic[OptionsT]):
         label; without it, references are ignored and the plan is good only for checking."""
         self.table, self.earlier = table, {} if earlier is None else earlier
         self.variants, self.model, self.experiment = variants, variants.model, experiment
-        is_nested = experiment.verb == "estimate" and experiment.bound is not None
-        self.verb: Any = _verb("tolerance" if is_nested else experiment.verb)
+        self.verb = verb_of(experiment)
         self.statement = " ".join(experiment.span.text.split())
         raw: dict[str, tuple[Any, Span | None]] = dict(experiment.options)
         raw |= {name: (value, None) for name, value in (options or {}).items() if value is not None}
@@ -77,7 +85,7 @@ class Plan(Generic[OptionsT]):
             self.posterior = references.posterior(experiment, earlier)
         self.drawn = references.drawn(self.model, experiment, given, self.engine)
         # A probability inside another holds each draw fixed over many runs.
-        drawn = {} if is_nested else self.drawn
+        drawn = {} if _is_nested(experiment) else self.drawn
         self.inputs = Inputs(variants, self.engine, defaults, given, drawn)
         self.rows, self.variant = self.inputs.rows, self.inputs.variant
         values = {name: (self._option(name, *entry), entry[1]) for name, entry in raw.items()}

@@ -22,14 +22,15 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r']")
 """What a spreadsheet would take for a formula, or for text that is marked as text already."""
 _STYLE = """
 body { font: 16px/1.45 system-ui, sans-serif; max-width: 62em; margin: 2em auto; padding: 0 1em; }
-pre { background: #f5f5f2; padding: 0.8em; overflow: auto; max-height: 32em; font-size: 13.5px; }
+pre { background: #f5f5f2; padding: 0.8em; overflow: auto; font-size: 13.5px; }
+details pre { max-height: 32em; }
 h2 { font: 600 17px ui-monospace, monospace; overflow-wrap: anywhere; }
 h2 { border-top: 1px solid #ccc; padding-top: 1em; }
 img { max-width: 100%; }
 summary { cursor: pointer; font-weight: 600; }
 td, th { text-align: left; padding-right: 1.5em; }
 li { font: 14px/1.6 ui-monospace, monospace; overflow-wrap: anywhere; }
-@media print { pre { max-height: none; white-space: pre-wrap; } }
+@media print { pre, details pre { max-height: none; white-space: pre-wrap; } }
 """
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _UNFINISHED = "<p><strong>No answer.</strong> This experiment has not finished.</p>"
@@ -43,7 +44,7 @@ _GUARANTEES = {
 _LIKELIHOOD = "asymptotic: the intervals hold in the limit of much data, if the optimum is global"
 # For the verbs whose results have no key `guarantee`.
 _BY_VERB = {
-    "simulate": "none: these are the engine's paths, and a mean has the error of its runs",
+    "simulate": "the engine's: a path has only its error, and a mean also that of sampling",
     "monitor": "deterministic: it is of the recorded samples, and their interpolation",
     "evaluate": "deterministic: no sampling error; only the solver's error remains",
     "fit": _LIKELIHOOD,

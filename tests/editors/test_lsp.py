@@ -156,3 +156,9 @@ def test_hover(editor, path):
     assert "    fn hill(x, k, n) =" in hover(6, 12)
     assert hover(9, 12) == "distribution normal(mean, sd)"
     assert editor.at("definition", path, 6, 12)["uri"].endswith("stdlib/kinetics.rxn")
+
+
+def test_a_misspelt_option_is_marked(editor, tmp_path):
+    (found,) = editor.open(tmp_path / "o.rxn", "species A = 1\nsimulate until 1 with runz = 3")
+    assert "did you mean `runs`" in found["message"]
+    assert found["range"]["start"] == {"line": 1, "character": 22}
