@@ -10,7 +10,7 @@ from pathlib import Path
 
 import rxnc
 from benchmarks.timing import best_times, print_table
-from rxnc.cluster import Cluster, connect
+from rxnc.deployment.cluster import Cluster, connect
 from rxnc.runtime.control import Control
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "enzyme.rxn"

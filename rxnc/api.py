@@ -39,7 +39,7 @@ def _clause(word: str, items: Names | None) -> str:
 def load(path: str | os.PathLike[str]) -> Model:
     """Reads a .rxn, SBML or BioNetGen .net file, a PEtab problem, or what `rxnc build` made."""
     if Path(path).suffix.lower() in LIBRARY_SUFFIXES:
-        from rxnc.library import Library
+        from rxnc.deployment.library import Library
 
         library = Library(Path(path))
         return Model(library.program(), library)

@@ -162,7 +162,7 @@ def run(
     experiments, settings = _chosen(model.program.experiments, only), _settings(model, assignments)
     pyplot = require("matplotlib.pyplot", extra="plot") if plot else None
     if cluster is not None:
-        from rxnc.cluster import connect
+        from rxnc.deployment.cluster import connect
 
         client = click.get_current_context().with_resource(connect(cluster, threads))
     steps = model.steps(experiments, settings, seed, out, resume)
@@ -246,7 +246,7 @@ def build(file: Path, statements: Sequence[str], output: Path, cpu: str | None) 
     \b
     rxnc build enzyme.rxn -o enzyme.so
     """
-    from rxnc.building import build
+    from rxnc.deployment.building import build
 
     click.echo(build(_load(file, statements).program, output, cpu))
 

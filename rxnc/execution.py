@@ -110,7 +110,7 @@ def execute(
         if plan.options.time_limit:
             control.deadline = time.monotonic() + plan.options.time_limit
         if client is not None:
-            from rxnc.cluster import Cluster
+            from rxnc.deployment.cluster import Cluster
 
             control.executor = Cluster(client, control.deadline)
         with Attendant(control, experiment.label or experiment.verb), _quiet_blas(experiment.verb):

@@ -1,4 +1,4 @@
-"""The functions that a built library offers to C. `rxnc/header.py` declares them."""
+"""The functions that a built library offers to C. `rxnc/deployment/header.py` declares them."""
 
 from __future__ import annotations
 

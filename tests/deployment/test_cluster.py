@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 import rxnc
-from rxnc.cluster import Cluster, connect
 from rxnc.compiler import provider
+from rxnc.deployment.cluster import Cluster, connect
 from rxnc.runtime.control import Control
 from support.commands import command
 from support.sampling import answer

@@ -8,7 +8,7 @@ import pytest
 from scipy import special
 
 import rxnc
-from rxnc.cluster import connect
+from rxnc.deployment.cluster import connect
 from rxnc.runtime.control import Control
 from rxnc.runtime.synthesis import patience
 from support.sampling import answer

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rxnc import header, library, references
+from rxnc import references
 from rxnc.api import LIBRARY_SUFFIXES, Model
 from rxnc.compiler.codegen import linking
 from rxnc.compiler.codegen.exports import Export, write_exports
@@ -24,6 +24,7 @@ from rxnc.compiler.provider import compile_module, provide
 from rxnc.compiler.syntax.printer import format_model
 from rxnc.compiler.syntax.reader import parse_program
 from rxnc.compiler.syntax.spelling import format_name
+from rxnc.deployment import header, library
 from rxnc.execution import Located, execute
 from rxnc.layout import plural
 from rxnc.planning import Plan

@@ -17,9 +17,9 @@ from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
-from rxnc import remote
 from rxnc.compiler.codegen.target import host
 from rxnc.compiler.extras import require
+from rxnc.deployment import remote
 from rxnc.runtime.abi import ExperimentError, InputError, Status
 from rxnc.runtime.control import Control
 from rxnc.runtime.executor import Threads, available_threads

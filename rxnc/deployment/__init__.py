@@ -1,0 +1,1 @@
+"""Running elsewhere: shared libraries for C, and Dask clusters."""
