@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections import deque
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from rxnc.runtime.control import Control
-from rxnc.runtime.fitting.cmaes import Distribution
 from rxnc.runtime.kernel import Reals
 
 Function = Callable[[Reals], Reals]
@@ -78,16 +77,26 @@ class _Ledger:
 
 
 def _cmaes(ledger: _Ledger, rng: np.random.Generator) -> None:
-    size = ledger.population // 2
-    start = ledger.start or Start(rng.uniform(0.25, 0.75, ledger.dimensions), 0.25)
-    distribution = Distribution(*start, size)
-    bests = deque([math.inf], maxlen=10 + 30 * ledger.dimensions // size)
-    while not distribution.has_collapsed:
-        values = ledger(_folded(distribution.draw(rng)))
-        bests.append(values.min())
-        if max(bests) - min(bests) < _FLAT:
-            return
-        distribution.adapt(values)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        import cma
+    # The library does not support a single dimension, so an idle one is added.
+    dimensions = max(ledger.dimensions, 2)
+    settings = {
+        "popsize": ledger.population // 2,
+        "maxstd": 0.5,
+        "randn": lambda *shape: rng.standard_normal(shape),
+        "seed": math.nan,
+        "tolfun": _FLAT,
+        "tolflatfitness": 10,
+        "verbose": -9,
+        "signals_filename": "",
+    }
+    centre, spread = ledger.start or (rng.uniform(0.25, 0.75, dimensions), 0.25)
+    strategy = cma.CMAEvolutionStrategy(np.resize(centre, dimensions), spread, settings)
+    while not strategy.stop():
+        points = strategy.ask()
+        strategy.tell(points, ledger(_folded(np.array(points)[:, : ledger.dimensions])).tolist())
 
 
 def _folded(points: Reals) -> Reals:
