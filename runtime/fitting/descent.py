@@ -51,9 +51,11 @@ class Ends(NamedTuple):
     def joined(parts: Sequence[Sequence[Any]]) -> Ends:
         return Ends(*map(np.concatenate, zip(*parts, strict=True)))
 
+    def pick(self, rows: NDArray[Any]) -> Ends:
+        return Ends(*(column[rows] for column in self))
+
     def ranked(self) -> Ends:
-        order = np.argsort(self.values, kind="stable")
-        return Ends(*(column[order] for column in self))  # type: ignore[arg-type]
+        return self.pick(np.argsort(self.values, kind="stable"))
 
 
 Descent = Callable[[Objective, Reals, Goal, Control], Ends]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -29,6 +30,10 @@ _POINTS = 2000
 _LEAST_STARTS, _MOST_STARTS = 256, 2048
 _WORK = 6e6
 """Evaluations times parameters times measurements, after which no more starts are chosen."""
+_HOPS, _IDLE_ROUNDS, _HOPPING_WORK = 32, 6, 3
+"""Hops in a round, and when they stop: after rounds without gain, or at a multiple of the steps."""
+_FAVOUR, _HOP_SHARES = 0.35, (0.1, 0.6)
+"""The share of the hops that goes to the best start, and of the rest to the next; their lengths."""
 
 
 @dataclass(frozen=True)
@@ -51,10 +56,10 @@ def agreeing(values: Reals) -> int:
     return int(np.sum(values < values.min() + AGREEMENT))
 
 
-def _drawn(objective: Objective, count: int, rng: np.random.Generator, control: Control) -> Reals:
-    points = rng.random((count, _DRAWS, len(objective.coordinates.lo)))
-    values = objective.values(points.reshape(count * _DRAWS, -1), control).reshape(count, _DRAWS)
-    return np.asarray(points[np.arange(count), values.argmin(1)])
+def _best_of(objective: Objective, draws: Reals, control: Control) -> Reals:
+    """`draws` is [start][draw][coordinate]."""
+    values = _rough(objective).values(draws.reshape(-1, draws.shape[2]), control)
+    return np.asarray(draws[np.arange(len(draws)), values.reshape(len(draws), -1).argmin(1)])
 
 
 def _rough(objective: Objective) -> Objective:
@@ -68,7 +73,7 @@ def _explored(
     likelihood has misjudged by enough to matter. Every value that is given is accurate."""
     loose = replace(goal, tolerance=1e-5, least_pace=1e-3, margin=goal.margin - 1e-2)
     ends = descent(_rough(objective), starts, loose, control)
-    values = objective.values(ends.points, Control(control.seed, control.executor))
+    values = objective.values(ends.points, control.unlimited())
     with np.errstate(invalid="ignore"):
         doubt = np.abs(values - ends.values)
         is_near = values - 10 * doubt < min(goal.best, values.min()) + goal.margin + AGREEMENT
@@ -113,16 +118,67 @@ def _group(
     if strategy.search:
         return _searched(objective, strategy, best, numbers.start, control)
     rng = np.random.default_rng([control.seed, numbers.start])
-    starts = _drawn(_rough(objective), len(numbers), rng, control)
+    draws = rng.random((len(numbers), _DRAWS, len(objective.coordinates.lo)))
+    starts = _best_of(objective, draws, control)
     if len(guesses := guesses[numbers.start : numbers.stop]):
-        guesses = guesses[np.isfinite(objective.values(guesses, Control(control.seed)))]
+        guesses = guesses[np.isfinite(objective.values(guesses, control.unlimited()))]
         starts[: len(guesses)] = guesses
+    return _descended(objective, strategy, best, starts, control)
+
+
+def _descended(
+    objective: Objective, strategy: Strategy, best: float, starts: Reals, control: Control
+) -> Ends:
     goal = Goal(margin=strategy.margin, best=best)
     goal = replace(goal, iterations=strategy.evaluations or goal.iterations)
     descent = DESCENTS[str(strategy.descent)]
     if objective.rough is None:
         return descent(objective, starts, goal, control)
     return _explored(descent, objective, starts, goal, control)
+
+
+def _hopped(
+    objective: Objective, strategy: Strategy, ends: Ends, number: int, control: Control
+) -> list[Any]:
+    """The leading starts descend again from part of the way to random points, and each keeps the
+    best end that it has had. So those that agree afterwards still do so independently."""
+    rng, best = np.random.default_rng([control.seed, number, 1]), float(ends.values.min())
+    ranks = np.minimum(rng.geometric(_FAVOUR, _HOPS), np.isfinite(ends.values).sum()) - 1
+    rows = np.argsort(ends.values, kind="stable")[ranks]
+    origins = ends.points[rows, np.newaxis]
+    shape = _HOPS, _DRAWS, origins.shape[2]
+    shares = rng.uniform(*_HOP_SHARES, (_HOPS, 1, 1))
+    # Some go the whole way in that share of the coordinates.
+    shares = np.where(np.arange(_HOPS)[:, None, None] % 4, shares, rng.random(shape) < shares)
+    starts = _best_of(objective, origins + shares * (rng.random(shape) - origins), control)
+    found = _descended(objective, strategy, best, starts, control)
+    after = Ends.joined([ends])
+    for row, point, value, has_converged, evaluations in zip(rows, *found, strict=True):
+        after.evaluations[row] += evaluations
+        if value < after.values[row]:
+            after.points[row], after.values[row] = point, value
+            after.has_converged[row] = has_converged
+    # An end that was left behind is still of interest if it is within the margin.
+    is_kept = (after.values < ends.values) & (ends.values < after.values.min() + strategy.margin)
+    kept = ends._replace(evaluations=0 * ends.evaluations).pick(is_kept)
+    return list(Ends.joined([after, kept]))
+
+
+def _hop_until_agreed(
+    objective: Objective, strategy: Strategy, ends: Ends, control: Control
+) -> Ends:
+    """Where few random starts reach the best optimum, it is often near the ones that they do."""
+    memo, most, idle = control.memo(), _HOPPING_WORK * ends.evaluations.sum(), 0
+    for number in itertools.count():
+        best = ends.values.min()
+        is_spent = idle == _IDLE_ROUNDS or ends.evaluations.sum() >= most or control.stop_reason
+        if is_spent or best == math.inf or agreeing(ends.values) >= _ENOUGH_AGREE:
+            break
+        ends = Ends(
+            *memo.step(functools.partial(_hopped, objective, strategy, ends, number, control))
+        )
+        idle = 0 if ends.values.min() < best - AGREEMENT else idle + 1
+    return ends
 
 
 def _next_total(objective: Objective, strategy: Strategy, ends: Ends | None) -> int:
@@ -166,4 +222,6 @@ def multistart(objective: Objective, strategy: Strategy, guesses: Reals, control
         if control.stop_reason:
             break
     assert ends is not None
-    return ends
+    if strategy.search or strategy.evaluations or done < _GROUP:
+        return ends
+    return _hop_until_agreed(objective, strategy, ends, control)

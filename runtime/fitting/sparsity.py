@@ -48,7 +48,7 @@ def sharpened(
     their kinks may share a parameter."""
     kinks = [(p, p.kink) for p in penalties if p.kink]
     coordinates, smooth = objective.coordinates, _smooth(objective, penalties)
-    unhurried = Control(control.seed, control.executor)
+    unhurried = control.unlimited()
 
     def snapped(natural: Reals, stage: int) -> tuple[Reals, Reals]:
         natural = natural.copy()

@@ -157,9 +157,24 @@ def test_a_likelihood_with_only_values_is_differenced():
     assert best.natural == pytest.approx([1, 1], abs=1e-3)
 
 
-def test_cmaes_learns_the_shape_of_a_narrow_valley():
-    rng = np.random.default_rng(1)
-    axes = np.linalg.qr(rng.normal(size=(6, 6)))[0] * np.geomspace(1, 1000, 6)
-    found = minimize("cmaes", lambda x: (((x - 0.3) @ axes) ** 2).sum(1), 6, 10**5, rng, Control(1))
-    assert found.point == pytest.approx(np.full(6, 0.3), abs=1e-3)
-    assert found.evaluations < 4000
+class Washboard:
+    """Rastrigin's function, whose least value, 0, is among many local ones."""
+
+    names, measurements = tuple("abcdef"), 6
+
+    def evaluate(self, points, detail, control):
+        values = (points**2 + 10 - 10 * np.cos(math.tau * points)).sum(1)
+        gradient = 2 * points + 10 * math.tau * np.sin(math.tau * points)
+        return Evaluation(values, values, gradient, np.tile(400 * np.eye(6), (len(points), 1, 1)))
+
+
+def test_the_leading_starts_hop_to_an_optimum_that_none_of_them_found():
+    space = Space(Washboard.names, (Prior.of("uniform", -4, 7),) * 6, np.arange(6.0))
+    objective = Objective(Washboard(), Coordinates(space))
+    plain, hopped = (
+        estimate(objective, Strategy(starts=64, evaluations=most), space.nominal[None], Control(1))
+        for most in (1000, None)
+    )
+    assert plain.value > 0.9
+    assert hopped.value == pytest.approx(0, abs=1e-6)
+    assert len(hopped.ends.values) == 64
