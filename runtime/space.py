@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +14,10 @@ from rxnc.runtime.priors import Prior
 
 TAIL = 0.001
 """The share of an unbounded prior that a search leaves out at each open end."""
+
+
+def describe_point(names: Iterable[str], point: Iterable[float]) -> str:
+    return ", ".join(f"{name} = {x:.6g}" for name, x in zip(names, point, strict=True))
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,31 +9,29 @@ from typing import Any
 import numpy as np
 
 from rxnc import options, ranges, surfaces
-from rxnc.compiler.diagnostics import error
 from rxnc.compiler.extras import require
-from rxnc.compiler.ir.experiment import Bound
 from rxnc.compiler.ir.expr import Expr, make
-from rxnc.compiler.syntax.printer import format_expr
 from rxnc.layout import table
 from rxnc.options import FRACTION, one_of, option, whole
 from rxnc.planning import Plan
+from rxnc.requirements import requirements_of, verified
 from rxnc.results import HIDDEN, Result
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.search import optimum
 from rxnc.runtime.search.goals import Goal, Measure
-from rxnc.runtime.search.optimum import Requirement
+from rxnc.runtime.search.requirements import fresh
 from rxnc.runtime.search.trials import Trials
 from rxnc.runtime.smc import means
-from rxnc.runtime.space import Space
-from rxnc.runtime.synthesis.surface import Surface
+from rxnc.runtime.space import describe_point
+from rxnc.runtime.surfaces.surface import Surface
 from rxnc.scores import scores_of
+from rxnc.surfaces import target_of
 from rxnc.variants import Query
 
 # For each searched name, and for two more.
 _BUDGET_RANDOM, _BUDGET = 40_000, 5_000
 _SHOWN_FAILURES = 3
-_SIGNS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _VERDICTS = {True: "holds", False: "fails", None: "is undecided"}
 
 
@@ -95,7 +93,7 @@ class Optimum(Result):
         if self.failed_points:
             lines.append(f"the model failed at {self.failed_points:,} points, such as")
         for failure in self.failures:
-            where = optimum.describe(failure["parameters"], failure["parameters"].values())
+            where = describe_point(failure["parameters"], failure["parameters"].values())
             lines.append(f"  {where}: {failure['reason']}")
         return lines
 
@@ -104,13 +102,6 @@ class Optimum(Result):
             return f"{estimate:.6g}"
         ends = ", ".join(f"{end:.6g}" for end in interval)
         return f"{estimate:.6g}, {100 * self.confidence:.10g}% interval [{ends}] from fresh runs"
-
-
-def target_of(plan: Plan[Any]) -> tuple[Expr, ...]:
-    """The objective, after its condition if it has one."""
-    target, where = plan.experiment.target, plan.experiment.where
-    assert target is not None
-    return (target,) if where is None else (where, target)
 
 
 def _formulas(plan: Plan[Options]) -> tuple[Expr, ...]:
@@ -138,21 +129,9 @@ def _layout(plan: Plan[Options]) -> tuple[tuple[Expr, ...], list[Measure]]:
     return tuple(values), measures
 
 
-def requirement_of(plan: Plan[Any], space: Space, bound: Bound, column: int) -> Requirement:
-    number = surfaces.fixed_number(plan, space, bound.threshold)
-    if not 0 <= number <= 1:
-        raise error(f"a probability lies between 0 and 1, and {number:g} does not")
-    return Requirement(column, number, bound.op in ("gt", "ge"), bound.op in ("lt", "gt"))
-
-
-def _requirements(plan: Plan[Options], space: Space) -> list[Requirement]:
-    stated = enumerate(plan.experiment.requirements)
-    return [requirement_of(plan, space, entry.bound, column) for column, entry in stated]
-
-
 def queries(plan: Plan[Options]) -> list[Query]:
     """For the search, for the winner's estimate and, if there are any, for its constraints."""
-    _requirements(plan, surfaces.space_for(plan, target_of(plan) + _formulas(plan))[0])
+    requirements_of(plan, surfaces.space_for(plan, target_of(plan) + _formulas(plan))[0])
     found = [
         plan.query(values=_layout(plan)[0]),
         plan.query(values=target_of(plan), is_filtered=plan.experiment.where is not None),
@@ -164,7 +143,7 @@ def run(plan: Plan[Options], control: Control) -> Optimum:
     chosen, asked = plan.options, target_of(plan) + _formulas(plan)
     space, notes = surfaces.space_for(plan, asked)
     values, (objective, *constraints) = _layout(plan)
-    requirements = _requirements(plan, space)
+    requirements = requirements_of(plan, space)
     surface, scored = surfaces.surface_of(plan, space, plan.queries[0], control), None
     if chosen.method == "gradient" and (scores := scores_of(plan, space, asked)):
         scored = surfaces.surface_of(plan, space, plan.query(values=values + scores), control)
@@ -185,11 +164,9 @@ def run(plan: Plan[Options], control: Control) -> Optimum:
     last = control.unlimited() if control.stop_reason or not surface.is_random else control
     final, *checking = (surfaces.surface_of(plan, space, q, last) for q in plan.queries[1:])
     mean = _estimate(plan, final, natural(winner), runs)
-    checked = []
-    if checking:
-        alpha = 1 - chosen.confidence
-        checked = optimum.verify(checking[0], natural(winner), requirements, runs, alpha)
-    verdicts = [entry.verdict for entry in checked]
+    alpha = 1 - chosen.confidence
+    checked = verified(plan, checking[0], natural(winner), runs, alpha) if checking else []
+    verdicts = [entry["verdict"] for entry in checked]
     feasible = False if False in verdicts else None if None in verdicts else True
     points, standings = trials.everything()
     used = [part for part in (surface, scored, final, *checking) if part]
@@ -205,10 +182,7 @@ def run(plan: Plan[Options], control: Control) -> Optimum:
         guarantee=mean.guarantee,
         confidence=chosen.confidence if surface.is_random else 1.0,
         feasible=feasible,
-        constraints=[
-            {"requirement": requirement_text(plan, r), **entry._asdict()}
-            for r, entry in zip(requirements, checked, strict=True)
-        ],
+        constraints=checked,
         points=len(points),
         runs=sum(part.runs for part in used),
         unfinished=sum(part.unfinished for part in used),
@@ -222,17 +196,10 @@ def run(plan: Plan[Options], control: Control) -> Optimum:
     )
 
 
-def requirement_text(plan: Plan[Options], requirement: Requirement) -> str:
-    formula, bound = plan.experiment.requirements[requirement.column]
-    return f"P({format_expr(formula)}) {_SIGNS[bound.op]} {requirement.threshold:g}"
-
-
 def _estimate(plan: Plan[Options], surface: Surface, point: Reals, runs: int) -> means.Mean:
-    target, summary = target_of(plan)[-1], optimum.fresh(surface, point, runs)
-    known = means.Range(0.0, 1.0, True)
-    if not target.is_boolean:
-        ends = ranges.range_of(surfaces.as_batch(plan, surface.space, point[None]), target)
-        known = means.Range(float(ends[0][0]), float(ends[1][0]), ranges.is_condition(target))
+    target, summary = target_of(plan)[-1], fresh(surface, point, runs)
+    ends = ranges.range_of(surfaces.as_batch(plan, surface.space, point[None]), target)
+    known = means.Range(float(ends[0][0]), float(ends[1][0]), ranges.is_condition(target))
     size, mean = int(summary.finished[0]), float(summary.mean[0, -1])
     if size and not surface.is_random:
         return means.Mean(mean, (mean, mean), "deterministic")

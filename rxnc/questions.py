@@ -19,7 +19,7 @@ from rxnc.runtime.abi import RxnError, Status
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.runs import Runs, explain
-from rxnc.runtime.smc.estimators import Prior
+from rxnc.runtime.smc.estimators import Beta
 from rxnc.runtime.smc.verdicts import Tally
 
 
@@ -52,7 +52,12 @@ def refuse_unused(plan: Plan[Any], names: Collection[str], used: Collection[str]
             raise option_error(plan, name, f"{by} does not use `{name}`", hint)
 
 
-def prior_of(plan: Plan[Any]) -> Prior:
+def check_probability(threshold: float) -> None:
+    if not 0 <= threshold <= 1:
+        raise error(f"a probability lies between 0 and 1, and {threshold:g} does not")
+
+
+def prior_of(plan: Plan[Any]) -> Beta:
     if plan.options.prior is None:
         return 1.0, 1.0
     a, b = map(plan.number, plan.options.prior.args)
@@ -61,7 +66,7 @@ def prior_of(plan: Plan[Any]) -> Prior:
     return a, b
 
 
-def describe_prior(prior: Prior) -> str:
+def describe_prior(prior: Beta) -> str:
     return f"the prior beta({prior[0]:g}, {prior[1]:g})"
 
 

@@ -24,7 +24,7 @@ def is_condition(quantity: Expr) -> bool:
     """Whether it is either 0 or 1."""
     if quantity.op in _PICK_ONE_VALUE:
         quantity = quantity.args[2]
-    return quantity.op == "select" and quantity.args[1:] == (ONE, ZERO)
+    return quantity.is_boolean or (quantity.op == "select" and quantity.args[1:] == (ONE, ZERO))
 
 
 def _hull(*values: Any) -> Ends:
@@ -71,7 +71,9 @@ def range_of(plan: Plan[Any], quantity: Expr, known: Mapping[Expr, Ends] | None 
         return _RULES[node.op](*operands) if node.op in _RULES else _ANYWHERE
 
     with np.errstate(all="ignore"):
-        lower, upper = fold(quantity, combine, dict(known or {}))
+        lower, upper = (
+            (0.0, 1.0) if quantity.is_boolean else fold(quantity, combine, dict(known or {}))
+        )
     # An undefined corner, such as 0 times infinity, leaves that end unknown.
     lower, upper = np.fmax(lower, -math.inf), np.fmin(upper, math.inf)
     return np.broadcast_to(lower, plan.rows.count), np.broadcast_to(upper, plan.rows.count)

@@ -11,7 +11,7 @@ from rxnc.compiler.ir.alternatives import alternatives
 from rxnc.compiler.ir.expr import Expr, find, make, substitute
 from rxnc.planning import Plan
 from rxnc.questions import Row, counted, option_error
-from rxnc.runtime.rare.routes import Result, Routes
+from rxnc.runtime.rare.routes import Routes, Summed
 from rxnc.runtime.rare.trials import DeclinedError, Ledger
 from rxnc.runtime.smc import estimators
 from rxnc.runtime.smc.decisions import Question
@@ -150,7 +150,7 @@ def _with_effort(findings: Findings, ledger: Ledger) -> Findings:
     return findings | {key: findings[key] + x for key, x in effort.items()}
 
 
-def _findings(result: Result, plain: Tally, routes: Routes) -> Findings:
+def _findings(result: Summed, plain: Tally, routes: Routes) -> Findings:
     row = row_of(Estimate(result.estimate, result.interval, "asymptotic", plain))
     return _with_effort(row.findings, routes.ledger) | {"ess": result.ess, "method": routes.method}
 

@@ -21,17 +21,22 @@ from rxnc.runtime.priors import CONTINUOUS, Prior
 from rxnc.runtime.space import Space
 
 
+def with_priors(plan: Plan[Any], taken: set[str]) -> tuple[Searched, ...]:
+    """The parameters that have them, and are neither given nor taken."""
+    taken = taken | plan.given_names
+    return tuple(
+        Searched(name, None, parameter.span)
+        for name, parameter in plan.model.parameters.items()
+        if parameter.prior and not parameter.random and name not in taken
+    )
+
+
 def searched(plan: Plan[Any]) -> tuple[Searched, ...]:
     """Where the names are left out: the parameters with priors that are not given or drawn."""
     if plan.experiment.searched:
         return plan.experiment.searched
     across = plan.experiment.across
-    taken = plan.given_names | {entry.name for entry in across if isinstance(entry, Searched)}
-    found = tuple(
-        Searched(name, None, parameter.span)
-        for name, parameter in plan.model.parameters.items()
-        if parameter.prior and not parameter.random and name not in taken
-    )
+    found = with_priors(plan, {entry.name for entry in across if isinstance(entry, Searched)})
     if not found:
         raise error(
             "there is nothing to vary", hint="give a parameter a prior: `k ~ loguniform(a, b)`"

@@ -21,8 +21,15 @@ from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.runs import Runs
 from rxnc.runtime.space import Space
-from rxnc.runtime.synthesis.surface import Flags, Surface
+from rxnc.runtime.surfaces.surface import Flags, Surface
 from rxnc.variants import Query
+
+
+def target_of(plan: Plan[Any]) -> tuple[Expr, ...]:
+    """What is asked for, after the formula of `where` if there is one."""
+    target, where = plan.experiment.target, plan.experiment.where
+    assert target is not None
+    return (target,) if where is None else (where, target)
 
 
 def space_for(plan: Plan[Any], asked: Sequence[Expr]) -> tuple[Space, list[str]]:

@@ -22,7 +22,7 @@ class Route(NamedTuple):
     splitting: Callable[[], Splitting]
 
 
-class Result(NamedTuple):
+class Summed(NamedTuple):
     estimate: float
     interval: Interval
     ess: float
@@ -99,7 +99,7 @@ class Routes:
         names = {way.sampler.name for way in self._ways if way.sampler}
         return "splitting" if "splitting" in names else "importance"
 
-    def refine(self, relative_error: float, alpha: float) -> Result:
+    def refine(self, relative_error: float, alpha: float) -> Summed:
         """Both ends of the interval are within a factor `1 + relative_error` of the estimate."""
         spread = math.log1p(relative_error) / _quantile(alpha, _FREEDOM)
         while True:
@@ -127,7 +127,7 @@ class Routes:
         return self._ways[place].refine(spread)
 
 
-def _summed(parts: Sequence[Found], alpha: float) -> Result:
+def _summed(parts: Sequence[Found], alpha: float) -> Summed:
     def ends(found: Sequence[Found]) -> tuple[float, float, float]:
         total = sum(x.estimate for x in found)
         if not total:
@@ -139,4 +139,4 @@ def _summed(parts: Sequence[Found], alpha: float) -> Result:
     lower, estimate, _ = ends([x for x in parts if not x.is_bound])
     _, total, upper = ends(parts)
     ess = 1 / sum((x.estimate / total) ** 2 / x.ess for x in parts)
-    return Result(estimate, (lower, upper), ess, not estimate)
+    return Summed(estimate, (lower, upper), ess, not estimate)

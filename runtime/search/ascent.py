@@ -14,7 +14,7 @@ from rxnc.runtime.kernel import Reals
 from rxnc.runtime.search.evolution import Record
 from rxnc.runtime.search.goals import mean_of_known
 from rxnc.runtime.search.trials import FIRST_RUNS, Trials
-from rxnc.runtime.synthesis.surface import Surface
+from rxnc.runtime.surfaces.surface import Surface
 
 _FIRST_STEP, _SHORTEST_STEP = 0.1, 1e-7
 _LADDER_RANDOM, _LADDER = np.array([0.3, 1, 3]), 2.0 ** np.arange(-5, 4)

@@ -14,7 +14,7 @@ from rxnc.runtime.kernel import Reals
 from rxnc.runtime.search.ascent import score_products
 from rxnc.runtime.search.goals import Measure, mean_of_known
 from rxnc.runtime.search.indices import NO_VALUE, Indices, ends, student_error
-from rxnc.runtime.synthesis.surface import Failures, Flags, Surface
+from rxnc.runtime.surfaces.surface import Failures, Flags, Surface
 
 # The first step as a share of the value, for a random and for a deterministic model.
 _STEP_RANDOM, _STEP = 0.05, 1e-3

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rxnc.runtime.kernel import Reals
-from rxnc.runtime.synthesis.surface import Counts, Flags
+from rxnc.runtime.surfaces.surface import Counts, Flags
 
 # Robustness is infinite where a formula is trivially true or false, and sums of it must not be.
 _LARGEST = 1e150

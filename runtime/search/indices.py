@@ -12,10 +12,9 @@ import numpy as np
 from rxnc.runtime.abi import ExperimentError, RxnError
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.search.goals import Measure, mean_of_known
-from rxnc.runtime.search.optimum import describe
 from rxnc.runtime.smc import intervals
-from rxnc.runtime.space import Space
-from rxnc.runtime.synthesis.surface import Failures, Surface
+from rxnc.runtime.space import Space, describe_point
+from rxnc.runtime.surfaces.surface import Failures, Surface
 
 _BLOCK, _LEAST_BLOCKS, _LOOK_RATIO = 256, 24, 1.5
 _RUNS_TOGETHER = 2**15
@@ -83,9 +82,10 @@ def _blocks(
         means = np.array([measure.mean(part) for part in parts])[[0, -1]]
         missing = np.flatnonzero(~np.isfinite(means).all(0))
         if missing.size and not surface.control.stop_reason:
+            where = describe_point(space.names, points[missing[0]])
             raise ExperimentError(
-                f"Sobol indices need a value wherever the priors reach, but at "
-                f"{describe(space.names, points[missing[0]])}: {failures.get(missing[0], NO_VALUE)}"
+                f"Sobol indices need a value wherever the priors reach, but at {where}: "
+                f"{failures.get(missing[0], NO_VALUE)}"
             )
         squares = mean_of_known((measure.per_run(parts[0]) - means[1][:, None]) ** 2)
         noises.append(squares.reshape(count, _BLOCK).mean(1))
@@ -176,10 +176,11 @@ def kolmogorov_smirnov(
     if not is_known.any():
         raise next(iter(failed.values()), ExperimentError(f"at every point, {NO_VALUE}"))
     if not is_known.all() and not surface.control.stop_reason:
-        where = int(is_known.argmin())
+        first = int(is_known.argmin())
+        where = describe_point(space.names, points[first])
         notes.append(
             f"{(~is_known).sum():,} of {count:,} points are left out, as the model failed or gave "
-            f"no value. At {describe(space.names, points[where])}: {failed.get(where, NO_VALUE)}"
+            f"no value. At {where}: {failed.get(first, NO_VALUE)}"
         )
     points, means = points[is_known], means[is_known]
     threshold = float(means.mean()) if threshold is None else threshold

@@ -11,10 +11,10 @@ import numpy as np
 from scipy import special
 
 from rxnc.runtime.kernel import Reals
-from rxnc.runtime.search.optimum import Requirement
+from rxnc.runtime.search.requirements import Requirement
 from rxnc.runtime.smc import intervals
 from rxnc.runtime.smc.verdicts import Tally
-from rxnc.runtime.synthesis.surface import Counts, Failures, Surface
+from rxnc.runtime.surfaces.surface import Counts, Failures, Surface
 
 _FIRST_RUNS = 16
 # The chance that a point is put on the wrong side, as a share of the wanted half-width.

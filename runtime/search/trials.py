@@ -11,7 +11,7 @@ import numpy as np
 from rxnc.runtime.abi import RxnError
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.search.goals import Goal
-from rxnc.runtime.synthesis.surface import Counts, Failures, Surface
+from rxnc.runtime.surfaces.surface import Counts, Failures, Surface
 
 FIRST_RUNS = 32
 _GROWTH = 1.3

@@ -10,8 +10,8 @@ import numpy as np
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.search.goals import Measure, mean_of_known
 from rxnc.runtime.search.trials import Round, Trials
-from rxnc.runtime.synthesis.boxes import scattered
-from rxnc.runtime.synthesis.gaussian import Covariance, Process, regress
+from rxnc.runtime.surfaces.designs import scattered
+from rxnc.runtime.surfaces.gaussian import Covariance, Process, regress
 
 _ROUNDS, _CANDIDATES = 20, 256
 # The share of the full bonus for uncertainty that each point of a round gets.

@@ -10,9 +10,9 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from rxnc.runtime.smc.estimators import Prior
+from rxnc.runtime.smc.estimators import Beta
 from rxnc.runtime.smc.intervals import log_mixture, special
-from rxnc.runtime.smc.verdicts import Counts, Tally, Verdicts
+from rxnc.runtime.smc.verdicts import Sides, Tally, Verdicts
 
 Evidence = Callable[[Any, Any], Any]
 """Whether so many true and false runs suffice."""
@@ -39,7 +39,7 @@ class Test(NamedTuple):
     above: Evidence
     below: Evidence
 
-    def fires(self, pessimistic: Counts, optimistic: Counts) -> Any:
+    def fires(self, pessimistic: Sides, optimistic: Sides) -> Any:
         return self.above(*pessimistic) | self.below(*optimistic)
 
     def is_blocked(self, tally: Tally) -> bool:
@@ -94,17 +94,17 @@ def _log_odds_above(theta: float, a: Any, b: Any) -> Any:
     return xlogy(1, special().betainc(b, a, 1 - theta)) - xlogy(1, special().betainc(a, b, theta))
 
 
-def log_bayes_factor(theta: float, prior: Prior, true: Any, false: Any) -> Any:
+def log_bayes_factor(theta: float, prior: Beta, true: Any, false: Any) -> Any:
     """For "above", against "below" (Jha et al., 2009)."""
     posterior = _log_odds_above(theta, prior[0] + true, prior[1] + false)
     return posterior - _log_odds_above(theta, *prior)
 
 
-def has_two_sides(theta: float, prior: Prior) -> bool:
+def has_two_sides(theta: float, prior: Beta) -> bool:
     return math.isfinite(_log_odds_above(theta, *prior))
 
 
-def bayes(question: Question, factor: float, prior: Prior) -> Test:
+def bayes(question: Question, factor: float, prior: Beta) -> Test:
     """The Bayes factor passes its limit just where the other side's posterior mass gets small."""
     theta, (a, b) = question.threshold, prior
     betainc, odds = special().betainc, _log_odds_above(theta, a, b)
@@ -129,7 +129,7 @@ def younes(verdicts: Verdicts, question: Question, indifference: float, gamma: f
     lower = Test(_favours(theta, low, gamma), _favours(low, theta, question.wrong_below))
     upper = Test(_favours(high, theta, question.wrong_above), _favours(theta, high, gamma))
 
-    def both_fire(pessimistic: Counts, optimistic: Counts) -> Any:
+    def both_fire(pessimistic: Sides, optimistic: Sides) -> Any:
         return lower.fires(pessimistic, optimistic) & upper.fires(pessimistic, optimistic)
 
     tally = verdicts.tally

@@ -10,7 +10,7 @@ from rxnc.runtime.smc import intervals
 from rxnc.runtime.smc.intervals import Interval, clopper_pearson, special
 from rxnc.runtime.smc.verdicts import Tally, Verdicts
 
-Prior = tuple[float, float]
+Beta = tuple[float, float]
 """The two shapes of a beta distribution."""
 _LOOK_RATIO = 1.5
 _FIRST_BAYES_LOOK = 16
@@ -81,17 +81,17 @@ def chernoff(verdicts: Verdicts, runs: int, alpha: float) -> Estimate:
     return Estimate(tally.share, interval, "exact", tally)
 
 
-def _posteriors(tally: Tally, prior: Prior) -> list[Prior]:
+def _posteriors(tally: Tally, prior: Beta) -> list[Beta]:
     """With unfinished runs as false, and as true."""
     return [(prior[0] + k, prior[1] + f) for k, f in (tally.pessimistic, tally.optimistic)]
 
 
-def _bayesian(tally: Tally, prior: Prior, interval: Interval) -> Estimate:
+def _bayesian(tally: Tally, prior: Beta, interval: Interval) -> Estimate:
     mean = (tally.share * tally.runs + prior[0]) / (tally.runs + sum(prior))
     return Estimate(mean, interval, "bayesian", tally)
 
 
-def bayes_fixed(verdicts: Verdicts, runs: int, alpha: float, prior: Prior) -> Estimate:
+def bayes_fixed(verdicts: Verdicts, runs: int, alpha: float, prior: Beta) -> Estimate:
     """The posterior mean, and the credible interval with equal tails."""
     verdicts.runs.expected = runs
     if not verdicts.read_to(runs):
@@ -101,7 +101,7 @@ def bayes_fixed(verdicts: Verdicts, runs: int, alpha: float, prior: Prior) -> Es
     return _bayesian(verdicts.tally, prior, (float(lower), float(upper)))
 
 
-def _window(posterior: Prior, error: float) -> tuple[Interval, float]:
+def _window(posterior: Beta, error: float) -> tuple[Interval, float]:
     """The interval of this half-width about the mean, moved into [0, 1], and the mass outside."""
     lower = min(max(posterior[0] / sum(posterior) - error, 0.0), 1 - 2 * error)
     upper = min(lower + 2 * error, 1.0)
@@ -109,7 +109,7 @@ def _window(posterior: Prior, error: float) -> tuple[Interval, float]:
     return (lower, upper), float(outside)
 
 
-def bayes(verdicts: Verdicts, error: float, alpha: float, prior: Prior) -> Estimate:
+def bayes(verdicts: Verdicts, error: float, alpha: float, prior: Beta) -> Estimate:
     """Runs until the window holds enough of the posterior (Zuliani, Platzer and Clarke, 2010).
     A posterior does not depend on when one looks, so each look aims at the runs still needed."""
     runs = _FIRST_BAYES_LOOK

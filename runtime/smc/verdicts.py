@@ -13,9 +13,9 @@ from rxnc.runtime.checkpoints import Memo
 from rxnc.runtime.kernel import Batch
 from rxnc.runtime.runs import Runs
 
-Counts = tuple[Any, Any]
+Sides = tuple[Any, Any]
 """True and false runs: two numbers, or two arrays."""
-Rule = Callable[[Counts, Counts], Any]
+Rule = Callable[[Sides, Sides], Any]
 """Whether to stop, from the counts with unfinished runs taken as false, and as true. It must not
 turn false when the first counts get more favourable, or the second ones less."""
 

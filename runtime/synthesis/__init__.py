@@ -1,1 +1,1 @@
-"""Questions asked across a space of parameters: where a property holds, and how well."""
+"""The regions of a parameter space in which requirements hold."""

@@ -10,7 +10,8 @@ import numpy as np
 
 from rxnc.runtime.abi import RxnError
 from rxnc.runtime.kernel import Reals
-from rxnc.runtime.synthesis.surface import Counts
+from rxnc.runtime.surfaces.designs import lattice
+from rxnc.runtime.surfaces.surface import Counts
 
 UNDECIDED, FEASIBLE, INFEASIBLE, FAILED = LABELS = range(4)
 MAX_BOXES = 2**18
@@ -19,19 +20,6 @@ MAX_BOXES = 2**18
 
 def volumes(boxes: Reals) -> Reals:
     return np.asarray(math.prod((boxes[:, 1] - boxes[:, 0]).T))
-
-
-def lattice(axes: Sequence[Reals]) -> Reals:
-    """Every combination, with the last axis varying fastest."""
-    return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
-
-
-def scattered(rng: np.random.Generator, count: int, dimensions: int, rim: float = 0.05) -> Reals:
-    """A Latin hypercube. About the share `rim` lies on each face, where a process knows least."""
-    ranks = rng.random((count, dimensions)).argsort(axis=0)
-    return np.asarray(
-        np.clip((ranks + rng.random(ranks.shape)) / count * (1 + 2 * rim) - rim, 0, 1)
-    )
 
 
 def uniform(cells: Sequence[int]) -> Reals:

@@ -21,9 +21,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rxnc.runtime.kernel import Reals
-from rxnc.runtime.synthesis.boxes import FAILED, MAX_BOXES, UNDECIDED, scattered, uniform, volumes
+from rxnc.runtime.surfaces.designs import scattered
+from rxnc.runtime.surfaces.surface import Counts, Failures, Flags, Sampled, Surface
+from rxnc.runtime.synthesis.boxes import FAILED, MAX_BOXES, UNDECIDED, uniform, volumes
 from rxnc.runtime.synthesis.judges import MAX_ROUNDS, MORE_RUNS, Findings, Goal, is_below, labels_of
-from rxnc.runtime.synthesis.surface import Counts, Failures, Flags, Sampled, Surface
 
 _ORDERS = 1 + np.geomspace(0.01, 1000, 20)
 _CAP_RUNS = 24

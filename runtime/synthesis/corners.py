@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from rxnc.runtime.kernel import Reals
-from rxnc.runtime.synthesis.boxes import FAILED, lattice
+from rxnc.runtime.surfaces.designs import lattice
+from rxnc.runtime.surfaces.surface import Counts, Failures, Surface
+from rxnc.runtime.synthesis.boxes import FAILED
 from rxnc.runtime.synthesis.judges import MORE_RUNS, Findings, Goal, is_below, labels_of
-from rxnc.runtime.synthesis.surface import Counts, Failures, Surface
 
 MAX_DIMENSIONS = 8
 
@@ -48,10 +49,11 @@ class Corners:
         odds = self._goal.log_odds(boxes)
         if self.surface.is_random:
             ceilings = self._goal.ceilings[:, np.newaxis, np.newaxis]
-            proved = is_below(bad.take(places, 1), runs, ceilings, odds).all(axis=1)
+            proved = is_below(bad.take(places, 1), runs, ceilings, odds)
         else:
-            proved = (bad == 0).take(places, 1).all(axis=1)
-        labels = labels_of(np.transpose(proved))
+            proved = (bad == 0).take(places, 1)
+        proved = np.asarray(proved.all(axis=1))
+        labels = labels_of(proved.T)
 
         # On this scale a share's standard error is the same whatever the probability.
         heights = (2 * np.arcsin(np.sqrt(bad / runs))).take(places, 1) * ~proved[:, np.newaxis]

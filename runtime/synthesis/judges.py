@@ -15,8 +15,8 @@ from scipy import special
 
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.smc.intervals import log_mixture
+from rxnc.runtime.surfaces.surface import Counts, Failures, Flags, Surface
 from rxnc.runtime.synthesis.boxes import FEASIBLE, INFEASIBLE, UNDECIDED, volumes
-from rxnc.runtime.synthesis.surface import Counts, Failures, Flags, Surface
 
 MAX_ROUNDS = 48
 MORE_RUNS = -1

@@ -9,12 +9,13 @@ from scipy import special
 
 from rxnc.runtime.abi import RxnError
 from rxnc.runtime.kernel import Reals
+from rxnc.runtime.surfaces.designs import scattered
+from rxnc.runtime.surfaces.gaussian import Covariance
+from rxnc.runtime.surfaces.probit import Binomials, classify
+from rxnc.runtime.surfaces.surface import Counts, Flags, Surface
 from rxnc.runtime.synthesis import boxes as geometry
 from rxnc.runtime.synthesis.boxes import FAILED, FEASIBLE, INFEASIBLE, UNDECIDED, Partition
-from rxnc.runtime.synthesis.gaussian import Covariance
 from rxnc.runtime.synthesis.judges import Goal
-from rxnc.runtime.synthesis.probit import Trials, classify
-from rxnc.runtime.synthesis.surface import Counts, Flags, Surface
 from rxnc.runtime.synthesis.tiling import Contour, Map, Tiler
 
 # Fitting costs the cube of the number of points.
@@ -51,7 +52,7 @@ class Learner:
 
     def learn(self) -> Partition:
         dimensions, goal, is_random = self._dimensions, self._goal, self._surface.is_random
-        design = geometry.scattered(self._rng, min(32 * dimensions, 256), dimensions)
+        design = scattered(self._rng, min(32 * dimensions, 256), dimensions)
         seen, audits = self._observe(design, _FIRST_RUNS if is_random else 1), 0
         if not len(seen):
             partition = Partition(dimensions, stopped=self._control.stop_reason)
@@ -122,15 +123,17 @@ class Learner:
             raise self._failure
         contours: list[Contour] = []
 
-        def contour(key: tuple[str, int], trials: Trials, threshold: float) -> int:
-            process = classify(trials, self._covariances.get(key))
+        def contour(key: tuple[str, int], binomials: Binomials, threshold: float) -> int:
+            process = classify(binomials, self._covariances.get(key))
             self._covariances[key] = process.covariance
             contours.append(Contour(process, float(special.ndtri(threshold))))
             return len(contours) - 1
 
         def claims(side: str, counts: Reals) -> list[int]:
             return [
-                contour((side, i), Trials(points[~failed], k[~failed], (runs - k)[~failed]), level)
+                contour(
+                    (side, i), Binomials(points[~failed], k[~failed], (runs - k)[~failed]), level
+                )
                 for i, (k, level) in enumerate(zip(counts, self._goal.thresholds, strict=True))
             ]
 
@@ -139,13 +142,15 @@ class Learner:
         failing = None
         if failed.any():
             failing = contour(
-                ("failing", 0), Trials(points, failed.astype(float), (~failed).astype(float)), 0.5
+                ("failing", 0),
+                Binomials(points, failed.astype(float), (~failed).astype(float)),
+                0.5,
             )
         return Map(contours, met + violated, failing, -float(special.ndtri(self._goal.alpha / 8)))
 
     def _audit(self, chart: Map) -> Reals:
         """Cheap looks at fresh points, to find what lies between those that were fitted."""
-        points = geometry.scattered(self._rng, _AUDIT_POINTS * self._dimensions, self._dimensions)
+        points = scattered(self._rng, _AUDIT_POINTS * self._dimensions, self._dimensions)
         seen = self._observe(points, _AUDIT_RUNS if self._surface.is_random else 1)
         return seen[self._contradicts(chart, seen)]
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rxnc.runtime.kernel import Reals
+from rxnc.runtime.surfaces.surface import Counts, Flags
 from rxnc.runtime.synthesis import boxes as geometry
 from rxnc.runtime.synthesis.boxes import FAILED, FEASIBLE, MAX_BOXES, UNDECIDED, Partition, volumes
 from rxnc.runtime.synthesis.judges import MAX_ROUNDS, MORE_RUNS, Findings, Goal, Judge
-from rxnc.runtime.synthesis.surface import Counts, Flags
 
 _PORTION_RUNS, _PORTION_BOXES = 2**18, 2048
 # Regions where the model fails are mapped with boxes of this share of the undecided goal. Runs that

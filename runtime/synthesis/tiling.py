@@ -9,11 +9,11 @@ import numpy as np
 from rxnc.runtime.control import Control
 from rxnc.runtime.executor import Threads, available_threads
 from rxnc.runtime.kernel import Reals
+from rxnc.runtime.surfaces.gaussian import Process
+from rxnc.runtime.surfaces.surface import Counts
 from rxnc.runtime.synthesis import boxes as geometry
 from rxnc.runtime.synthesis.boxes import FAILED, FEASIBLE, UNDECIDED, Partition, volumes
-from rxnc.runtime.synthesis.gaussian import Process
 from rxnc.runtime.synthesis.judges import labels_of
-from rxnc.runtime.synthesis.surface import Counts
 
 # In many dimensions a box's corners lie far out. A box is probed this many standard deviations of
 # a linear function from its centre, which leaves out about 1% of it at most.

@@ -19,7 +19,7 @@ from rxnc.noise import at_scores
 from rxnc.planning import Plan
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
-from rxnc.runtime.search.optimum import Requirement
+from rxnc.runtime.search.requirements import Requirement
 from rxnc.runtime.smc.intervals import clopper_pearson
 from rxnc.runtime.smc.verdicts import Tally
 from rxnc.variants import Variants

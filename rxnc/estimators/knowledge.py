@@ -10,15 +10,15 @@ import numpy as np
 from rxnc import surfaces
 from rxnc.compiler.ir.expr import make
 from rxnc.estimators.bands import Bands
-from rxnc.optimizing import requirement_of, requirement_text
 from rxnc.planning import Plan
+from rxnc.requirements import requirement_of, requirements_of, verified
 from rxnc.runtime.abi import ExperimentError
 from rxnc.runtime.control import Control
 from rxnc.runtime.fitting import searches
 from rxnc.runtime.fitting.objective import Objective
 from rxnc.runtime.kernel import Reals
-from rxnc.runtime.search import optimum
 from rxnc.runtime.search.goals import Measure
+from rxnc.runtime.space import describe_point
 from rxnc.searching import space_of
 from rxnc.variants import Query
 
@@ -56,10 +56,7 @@ class Knowledge:
     def __init__(self, plan: Plan[Any], objective: Objective, control: Control) -> None:
         self._plan, self._space, fitted = plan, space_of(plan), objective.coordinates.space.names
         self._members = [fitted.index(n) if n in fitted else -1 for n in self._space.names]
-        self.requirements = [
-            requirement_of(plan, self._space, entry.bound, column)
-            for column, entry in enumerate(plan.experiment.requirements)
-        ]
+        self.requirements = requirements_of(plan, self._space)
         self._surface = surfaces.surface_of(plan, self._space, plan.queries[0], control)
         self.is_random = self._surface.is_random
 
@@ -84,13 +81,7 @@ class Knowledge:
         self, natural: Reals, runs: int, alpha: float, control: Control
     ) -> list[dict[str, Any]]:
         surface = surfaces.surface_of(self._plan, self._space, self._plan.queries[1], control)
-        checked = optimum.verify(
-            surface, self._own(natural[None])[0], self.requirements, runs, alpha
-        )
-        return [
-            {"requirement": requirement_text(self._plan, requirement), **entry._asdict()}
-            for requirement, entry in zip(self.requirements, checked, strict=True)
-        ]
+        return verified(self._plan, surface, self._own(natural[None])[0], runs, alpha)
 
 
 class Reconciled(NamedTuple):
@@ -147,7 +138,7 @@ def reconcile(
     fresh = runs if control.stop_reason else _FRESH * runs
     constraints = knowledge.verified(natural(point), fresh, alpha, last) if knowledge else []
     if broken := next((entry for entry in constraints if entry["verdict"] is False), None):
-        where = optimum.describe(objective.coordinates.space.names, natural(point))
+        where = describe_point(objective.coordinates.space.names, natural(point))
         raise ExperimentError(
             f"no parameters were found for which {broken['requirement']}; the closest, {where}, "
             f"give {broken['estimate']:.3g}"

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from rxnc import options, questions, rarity
 from rxnc.answers import Answer, Findings
-from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.distributions import Distribution
 from rxnc.compiler.ir.experiment import Bound
 from rxnc.options import number, one_of, option, whole
@@ -150,8 +149,7 @@ def queries(plan: Plan[Options]) -> list[Query]:
     questions.refuse_unused(plan, _OF_SOME_METHODS, METHODS[method].options, f"method `{method}`")
     prior = questions.prior_of(plan)
     for threshold in set(_thresholds(plan).tolist()):
-        if not 0 <= threshold <= 1:
-            raise error(f"a probability lies between 0 and 1, and {threshold:g} does not")
+        questions.check_probability(threshold)
         if (
             method == "bayes"
             and 0 < threshold < 1

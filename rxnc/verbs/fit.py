@@ -3,35 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from rxnc import options
 from rxnc.compiler.diagnostics import error
-from rxnc.compiler.extras import require
-from rxnc.datasets import Calibration, Solvable, calibration, sources
+from rxnc.datasets import Calibration, calibration, sources
 from rxnc.estimators.choice import ODE, OPENINGS
 from rxnc.estimators.smoothing import KERNELS
-from rxnc.layout import table
+from rxnc.fitted import Fitted, described
 from rxnc.options import FRACTION, POSITIVE, Kind, one_of, option, whole
 from rxnc.penalties import PENALTIES, penalties_of
 from rxnc.planning import Plan
 from rxnc.questions import option_error
-from rxnc.results import HIDDEN, Result
 from rxnc.runtime.compiled_likelihood import CompiledLikelihood
 from rxnc.runtime.control import Control
 from rxnc.runtime.fitting.descent import DESCENTS
 from rxnc.runtime.fitting.estimation import Estimate, estimate
-from rxnc.runtime.fitting.fisher import uncertainty
-from rxnc.runtime.fitting.multistart import AGREEMENT, Strategy, agreeing
+from rxnc.runtime.fitting.multistart import Strategy
 from rxnc.runtime.fitting.objective import Coordinates, Objective, Part
 from rxnc.runtime.fitting.prior_terms import PriorTerm
 from rxnc.runtime.fitting.searches import SEARCHES
-from rxnc.runtime.kernel import Reals
-from rxnc.runtime.likelihood import Detail, Likelihood, Predictions
+from rxnc.runtime.likelihood import Likelihood
 from rxnc.searching import space_of
 from rxnc.variants import Query
 
@@ -119,82 +114,6 @@ class Options(SearchOptions):
     runs: int | None = option(
         None, whole(16, 10**6), "At each point, for `where` and `bands`; by default 1,000."
     )
-
-
-@dataclass(kw_only=True, repr=False, eq=False)
-class Fitted(Result):
-    parameters: dict[str, float]
-    nllh: float
-    """With all its constants, and without any penalty or prior."""
-    objective: float
-    """What was minimised."""
-    chi2: float
-    intervals: dict[str, tuple[float, float]]
-    confidence: float
-    aic: float
-    bic: float
-    measurements: int
-    starts: int
-    reached: int
-    """How many starts ended at the best value."""
-    failed: int
-    evaluations: int
-    unidentified: list[str]
-    identifiability: list[str]
-    """What the data leave open, in words."""
-    constraints: list[dict[str, Any]] = field(default_factory=list)
-    """Each requirement after `where`, as fresh runs judge it."""
-    bands: dict[str, float] | None = None
-    """By observable, the share of its bands that are met."""
-    start_values: Reals = field(metadata=HIDDEN)
-    """Where each start ended, best first. Infinite if it failed."""
-    start_parameters: Reals = field(metadata=HIDDEN)
-    covariance: Reals = field(metadata=HIDDEN)
-    predictions: Predictions = field(metadata=HIDDEN)
-    """At the estimate, which is their only point."""
-    solvable: Solvable | None = field(default=None, metadata=HIDDEN)
-
-    def to_pandas(self) -> Any:
-        rows = {name: (self.parameters[name], *ends) for name, ends in self.intervals.items()}
-        frame = require("pandas", extra="tables").DataFrame.from_dict(
-            rows, orient="index", columns=["estimate", "lower", "upper"]
-        )
-        return frame.rename_axis("parameter")
-
-    def describe(self) -> list[str]:
-        is_plain = math.isclose(self.objective, self.nllh, rel_tol=1e-6, abs_tol=1e-4)
-        objective = "" if is_plain else f"objective {self.objective:.8g}, "
-        failed = f", {self.failed:,} failed" if self.failed else ""
-        return [
-            *table(interval_rows(self.parameters, self.intervals, self.confidence)),
-            f"{objective}nllh {self.nllh:.8g}, AIC {self.aic:.6g}, BIC {self.bic:.6g}, "
-            f"{self.measurements:,} measurements",
-            f"{self.method}: {self.reached:,} of {self.starts:,} starts came within "
-            f"{AGREEMENT:g} of the best value{failed}",
-            *self.identifiability,
-            *(
-                f"{x['requirement']} {'holds' if x['verdict'] else 'is undecided'}: "
-                f"{x['estimate']:.4g} from {x['runs']:,} fresh runs"
-                for x in self.constraints
-            ),
-            *(
-                f"{name}: {met:.0%} of the bands are met"
-                for name, met in (self.bands or {}).items()
-            ),
-        ]
-
-
-def interval_rows(
-    estimates: Mapping[str, float], intervals: Mapping[str, tuple[float, float]], confidence: float
-) -> list[list[str]]:
-    def shown(end: float) -> str:
-        return "unknown" if math.isnan(end) else "open" if math.isinf(end) else f"{end:.6g}"
-
-    body = [
-        [name, f"{estimates[name]:.6g}", f"[{shown(lo)}, {shown(hi)}]"]
-        for name, (lo, hi) in intervals.items()
-    ]
-    return [["", "estimate", f"{100 * confidence:g}% interval"], *body]
 
 
 def _uses_bands(plan: Plan[Options]) -> bool:
@@ -340,69 +259,3 @@ def _fitted(
         best = estimate(objective, strategy, guesses, control, penalties)
         result = described(objective, best, strategy.name, confidence, control)
     return result, best
-
-
-def described(
-    objective: Objective,
-    best: Estimate,
-    method: str,
-    confidence: float,
-    control: Control,
-    judge: Likelihood | None = None,
-) -> Fitted:
-    """The intervals are `judge`'s, if that is not the objective's likelihood."""
-    likelihood, coordinates, ends = objective.likelihood, objective.coordinates, best.ends
-    names, natural = coordinates.space.names, best.natural
-    # An answer is still wanted after a time limit or Ctrl-C.
-    unhurried = Control(control.seed)
-    local = likelihood.evaluate(natural[None], Detail.CURVATURE, unhurried)
-    curvature = (
-        judge.evaluate(natural[None], Detail.CURVATURE, unhurried) if judge else local
-    ).curvature
-    assert curvature is not None
-    slopes = coordinates.slopes(natural)
-    information = curvature[0] * np.outer(slopes, slopes)
-    spread = uncertainty(coordinates, natural, information, confidence)
-    removed = sum(int(np.sum(natural[p.members] == 0)) for p in best.penalties if p.kink)
-    nllh, free = float(local.nllh[0]), len(names) - removed
-    return Fitted(
-        method=method,
-        stopped=control.stop_reason,
-        notes=_warnings(coordinates, best),
-        parameters=dict(zip(names, natural.tolist(), strict=True)),
-        nllh=nllh,
-        objective=best.value if objective.parts or best.penalties else nllh,
-        chi2=float(local.chi2[0]),
-        intervals=dict(zip(names, map(tuple, spread.intervals.tolist()), strict=True)),
-        confidence=confidence,
-        aic=2 * nllh + 2 * free,
-        bic=2 * nllh + free * math.log(likelihood.measurements),
-        measurements=likelihood.measurements,
-        starts=len(ends.values),
-        reached=agreeing(ends.values),
-        failed=int(np.isinf(ends.values).sum()),
-        evaluations=int(ends.evaluations.sum()),
-        unidentified=[names[i] for i in np.flatnonzero(~spread.is_identified)],
-        identifiability=spread.statements,
-        start_values=ends.values,
-        start_parameters=coordinates.natural(ends.points),
-        covariance=spread.covariance,
-        predictions=likelihood.predict(natural[None], unhurried),
-    )
-
-
-def _warnings(coordinates: Coordinates, best: Estimate) -> list[str]:
-    notes, ends, space = [], best.ends, coordinates.space
-    is_at_end = (best.natural == space.box).any(0) & (best.natural != 0)
-    if best.penalties:
-        notes.append("the intervals are the likelihood's, and make no allowance for the penalty")
-    if is_at_end.any():
-        names = ", ".join(space.names[i] for i in np.flatnonzero(is_at_end))
-        notes.append(f"at an end of the range, so a wider one may fit better: {names}")
-    if not ends.has_converged[ends.values < best.value + 1e-3].any():
-        notes.append("the best start was not seen to converge")
-    if len(ends.values) > 1 and agreeing(ends.values) == 1:
-        notes.append(
-            "only one start reached the best value, so more `starts` may find a better one"
-        )
-    return notes

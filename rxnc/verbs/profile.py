@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rxnc.compiler.extras import require
-from rxnc.compiler.ir.experiment import Searched
+from rxnc.fitted import interval_rows
 from rxnc.layout import table
 from rxnc.planning import Plan
 from rxnc.results import Result
@@ -19,6 +19,7 @@ from rxnc.runtime.fitting.estimation import estimate
 from rxnc.runtime.fitting.profiles import profile, threshold
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.likelihood import Detail
+from rxnc.searching import with_priors
 from rxnc.variants import Query
 from rxnc.verbs import fit
 
@@ -47,19 +48,14 @@ class Profiled(Result):
         return pandas.concat(parts, ignore_index=True)
 
     def describe(self) -> list[str]:
-        rows = fit.interval_rows(self.parameters, self.intervals, self.confidence)
+        rows = interval_rows(self.parameters, self.intervals, self.confidence)
         return [*table(rows), f"nllh {self.nllh:.8g}", *self.identifiability]
 
 
 def _widened(plan: Plan[Any]) -> Plan[Any]:
     """The named parameters are profiled, but all that have priors are fitted."""
     named = plan.experiment.searched
-    taken = plan.given_names | {entry.name for entry in named}
-    others = [
-        Searched(name, None, parameter.span)
-        for name, parameter in plan.model.parameters.items()
-        if parameter.prior and not parameter.random and name not in taken
-    ]
+    others = with_priors(plan, {entry.name for entry in named})
     plan = copy.copy(plan)
     plan.experiment = replace(plan.experiment, searched=(*named, *others))
     return plan
@@ -82,7 +78,7 @@ def run(plan: Plan[Options], control: Control) -> Profiled:
     strategy = replace(fit.strategy_for(plan.options, data), margin=threshold(confidence))
     first = estimate(objective, strategy, space.nominal[None], control)
     ends, sides = profile(objective, first.ends, list(chosen.values()), confidence, control)
-    natural, unhurried = coordinates.natural(ends.points[0]), Control(control.seed)
+    natural, unhurried = coordinates.natural(ends.points[0]), control.unlimited()
 
     def nllh(points: Reals) -> Reals:
         return objective.likelihood.evaluate(points, Detail.VALUE, unhurried).nllh

@@ -14,7 +14,6 @@ from rxnc.compiler.diagnostics import error
 from rxnc.compiler.extras import require
 from rxnc.compiler.ir.expr import ONE, ZERO
 from rxnc.layout import table
-from rxnc.optimizing import target_of
 from rxnc.options import FRACTION, number, one_of, option, whole
 from rxnc.planning import Plan
 from rxnc.results import HIDDEN, Result, plain
@@ -24,6 +23,7 @@ from rxnc.runtime.search import derivatives, indices
 from rxnc.runtime.search.goals import Measure
 from rxnc.runtime.space import Space
 from rxnc.scores import scores_of
+from rxnc.surfaces import target_of
 from rxnc.variants import Query
 
 _OWN_OPTIONS = {
@@ -32,6 +32,8 @@ _OWN_OPTIONS = {
     "ks": ("runs", "points", "threshold"),
 }
 _RUNS = {"sobol": 8, "local": 100_000, "ks": 32}
+# The runs of a block of points are in memory together.
+_MOST_AT_A_POINT = 100_000
 _ERROR_RANDOM, _ERROR, _MAX_RUNS, _POINTS = 0.02, 0.01, 5_000_000, 4000
 
 
@@ -107,6 +109,9 @@ def queries(plan: Plan[Options]) -> list[Query]:
     method, values = plan.options.method, target_of(plan)
     of_some = dict.fromkeys(name for names in _OWN_OPTIONS.values() for name in names)
     questions.refuse_unused(plan, of_some, _OWN_OPTIONS[method], f"method `{method}`")
+    if method != "local" and (plan.options.runs or 0) > _MOST_AT_A_POINT:
+        message = f"method `{method}` takes at most {_MOST_AT_A_POINT:,} `runs` at each point"
+        raise questions.option_error(plan, "runs", message, "it gains more from more points")
     space = _space(plan)[0]
     # A rate of exactly 0 has no likelihood ratio.
     if method == "local" and space.nominal.all():

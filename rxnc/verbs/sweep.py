@@ -9,7 +9,6 @@ import numpy as np
 
 from rxnc import options, ranges, surfaces
 from rxnc.compiler.extras import require
-from rxnc.compiler.ir.expr import Expr
 from rxnc.layout import table
 from rxnc.options import FRACTION, POSITIVE, one_of, option, whole
 from rxnc.planning import Plan
@@ -19,8 +18,9 @@ from rxnc.runtime.abi import ExperimentError
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.space import Space
-from rxnc.runtime.synthesis import sweeps
-from rxnc.runtime.synthesis.boxes import lattice
+from rxnc.runtime.surfaces import sweeps
+from rxnc.runtime.surfaces.designs import lattice
+from rxnc.surfaces import target_of
 from rxnc.variants import Query
 
 _MAX_POINTS = 10**6
@@ -98,11 +98,6 @@ class Sweep(Result):
         ]
 
 
-def _values(plan: Plan[Options]) -> tuple[Expr, ...]:
-    """The formula after `where`, if there is one, and then what is asked for."""
-    return tuple(filter(None, (plan.experiment.where, plan.experiment.target)))
-
-
 def _axes(plan: Plan[Options], space: Space) -> dict[str, Reals]:
     sides = plan.options.grid or (_DEFAULT_SIDES.get(len(space.names), 3),)
     shape = surfaces.grid_shape(plan, space, sides, _MAX_POINTS)
@@ -120,21 +115,19 @@ def queries(plan: Plan[Options]) -> list[Query]:
         raise option_error(plan, "runs", message, "give one of them")
     if chosen.error and chosen.method == "smoothed":
         raise option_error(plan, "error", "method `smoothed` does not use `error`", "give `runs`")
-    _axes(plan, surfaces.space_for(plan, _values(plan))[0])
-    return [plan.query(values=_values(plan), is_filtered=plan.experiment.where is not None)]
+    _axes(plan, surfaces.space_for(plan, target_of(plan))[0])
+    return [plan.query(values=target_of(plan), is_filtered=plan.experiment.where is not None)]
 
 
 def _known(plan: Plan[Options], space: Space, points: Reals) -> sweeps.Known:
-    target = _values(plan)[-1]
-    if target.is_boolean or ranges.is_condition(target):
-        return sweeps.Known(np.tile([0.0, 1.0], (len(points), 1)), True)
+    target = target_of(plan)[-1]
     ends = ranges.range_of(surfaces.as_batch(plan, space, points), target)
-    return sweeps.Known(np.column_stack(ends), False)
+    return sweeps.Known(np.column_stack(ends), ranges.is_condition(target))
 
 
 def run(plan: Plan[Options], control: Control) -> Sweep:
     chosen = plan.options
-    space, notes = surfaces.space_for(plan, _values(plan))
+    space, notes = surfaces.space_for(plan, target_of(plan))
     surface, axes = surfaces.surface_of(plan, space, plan.queries[0], control), _axes(plan, space)
     rows = Rows(tuple({name: values} for name, values in axes.items()))
     points = lattice(list(axes.values()))
@@ -142,7 +135,7 @@ def run(plan: Plan[Options], control: Control) -> Sweep:
     estimate, default_runs = _METHODS[method]
     runs = _MAX_RUNS if chosen.error else chosen.runs or default_runs
     effort = sweeps.Effort(runs if surface.is_random else 1, chosen.error, 1 - chosen.confidence)
-    found = estimate(surface, points, _known(plan, space, points), effort, len(_values(plan)))
+    found = estimate(surface, points, _known(plan, space, points), effort, len(target_of(plan)))
     failures = rows.marked(found.failures)
     found.estimate[list(failures)], found.interval[list(failures)] = np.nan, np.nan
     unknown = int(np.isnan(found.estimate).sum()) - len(failures)

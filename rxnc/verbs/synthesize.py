@@ -16,14 +16,15 @@ from rxnc.options import FRACTION, one_of, option, whole
 from rxnc.planning import Plan
 from rxnc.questions import option_error
 from rxnc.regions import Regions
+from rxnc.requirements import requirements_of
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.space import TAIL, Space
+from rxnc.runtime.surfaces.surface import Surface
 from rxnc.runtime.synthesis import boxes, corners
 from rxnc.runtime.synthesis.certificates import Certifier
 from rxnc.runtime.synthesis.judges import Goal, Judge
 from rxnc.runtime.synthesis.refinement import Refinement
-from rxnc.runtime.synthesis.surface import Surface
 from rxnc.variants import Query
 
 _CELL_RUNS = 2**14
@@ -63,14 +64,11 @@ def _formulas(plan: Plan[Options]) -> tuple[Expr, ...]:
 
 def _thresholds(plan: Plan[Options], space: Space) -> Reals:
     found = []
-    for _, (op, threshold) in plan.experiment.requirements:
-        value = surfaces.fixed_number(plan, space, threshold)
-        if not 0 <= value <= 1:
-            raise error(f"a probability lies between 0 and 1, and {value:g} does not")
-        if (op, value) in (("ge", 0), ("le", 1), ("gt", 1), ("lt", 0)):
-            extent = "every" if op in ("ge", "le") else "no"
+    for _, value, is_above, is_strict in requirements_of(plan, space):
+        if value == (1 if is_above == is_strict else 0):
+            extent = "no" if is_strict else "every"
             raise error(f"this comparison with {value:g} holds for {extent} probability")
-        found.append(value if op in ("ge", "gt") else 1 - value)
+        found.append(value if is_above else 1 - value)
     return np.array(found)
 
 

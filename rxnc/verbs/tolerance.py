@@ -11,16 +11,15 @@ from rxnc import options, surfaces
 from rxnc.answers import Answer
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.expr import symbol
-from rxnc.optimizing import requirement_of
 from rxnc.options import FRACTION, number, option, whole
 from rxnc.planning import Plan
+from rxnc.requirements import requirement_of
 from rxnc.runtime.abi import ExperimentError
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
-from rxnc.runtime.search.optimum import describe
 from rxnc.runtime.search.tolerance import share_meeting
 from rxnc.runtime.smc.intervals import clopper_pearson_runs
-from rxnc.runtime.space import Space
+from rxnc.runtime.space import Space, describe_point
 from rxnc.variants import Query, Variants
 
 _ERROR = number("a number from 0.0005 to below 0.5", lambda x: 0.0005 <= x < 0.5)
@@ -80,7 +79,7 @@ def run(plan: Plan[Options], control: Control) -> Answer:
     tally, notes = found.tally, []
     if found.failures:
         index, failure = next(iter(found.failures.items()))
-        example = f"at {describe(names, points[index])}: {failure}"
+        example = f"at {describe_point(names, points[index])}: {failure}"
         if len(found.failures) == count:
             raise ExperimentError(f"the model fails at every draw, as {example}")
         notes.append(f"the model fails at {len(found.failures):,} draws, as {example}")

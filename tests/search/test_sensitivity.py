@@ -104,6 +104,7 @@ def test_the_ranking_leaves_out_failed_points_and_says_so():
         ("E(at[1](X)) over idle with method = local", "cannot depend on `idle`"),
         ("E(at[1](X)) over b in [-1, 1]", "wherever the priors reach, but at b = -"),
         ("E(at[1](X)) over b in [1, 2] with points = 50", "does not use `points`"),
+        ("E(at[1](X)) over b in [1, 2] with runs = 1e7", "at most 100,000 `runs`"),
         ("E(at[1](X)) over b in [1, 2] with method = ks, threshold = 0, points = 50", "not split"),
         ("P(at[1](X) > 9) over b with method = local, engine = ode", "has no derivative"),
     ],

@@ -10,7 +10,7 @@ from scipy import special
 import rxnc
 from rxnc.deployment.cluster import connect
 from rxnc.runtime.control import Control
-from rxnc.runtime.synthesis import patience
+from rxnc.runtime.surfaces import patience
 from support.sampling import answer
 
 BIRTHS = "species X = 0\nparam k = 300 ~ loguniform(100, 1600)\n-> X @ k\n"

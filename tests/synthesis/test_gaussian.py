@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import optimize, special
 
-from rxnc.runtime.synthesis.gaussian import Covariance, Process, regress
-from rxnc.runtime.synthesis.probit import Trials, classify
+from rxnc.runtime.surfaces.gaussian import Covariance, Process, regress
+from rxnc.runtime.surfaces.probit import Binomials, classify
 
 
 def wave(points):
@@ -53,6 +53,6 @@ def test_classification_recovers_a_probability_from_few_runs_a_point():
     rng = np.random.default_rng(4)
     points, others = rng.random((200, 2)), rng.random((500, 2))
     true = rng.binomial(10, special.ndtr(wave(points)))
-    mean, sd = classify(Trials(points, true, 10 - true)).predict(others)
+    mean, sd = classify(Binomials(points, true, 10 - true)).predict(others)
     assert np.mean(abs(mean - wave(others)) < 3 * sd) > 0.97
     assert np.mean(abs(special.ndtr(mean) - special.ndtr(wave(others)))) < 0.025

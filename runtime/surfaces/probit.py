@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 from rxnc.runtime.kernel import Reals
-from rxnc.runtime.synthesis.gaussian import Covariance, Process, tuned
+from rxnc.runtime.surfaces.gaussian import Covariance, Process, tuned
 
 _UNIT = 4.0
 _SWEEPS, _DAMPING, _SETTLED = 12, 0.6, 0.05
@@ -22,7 +22,7 @@ _LEAST_WEIGHT = 1e-4
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(16)
 
 
-class Trials(NamedTuple):
+class Binomials(NamedTuple):
     """Points of the unit cube, each with at least one run."""
 
     points: Reals
@@ -39,29 +39,29 @@ def _log_density(x: Reals) -> Reals:
     return -x * x / 2 - math.log(math.tau) / 2
 
 
-def _rough_sites(trials: Trials) -> _Normal:
-    runs = trials.true + trials.false
-    share = (trials.true + 0.5) / (runs + 1)
+def _rough_sites(counts: Binomials) -> _Normal:
+    runs = counts.true + counts.false
+    share = (counts.true + 0.5) / (runs + 1)
     mean = special.ndtri(share)
     return _Normal(mean, share * (1 - share) / runs * np.exp(-2 * _log_density(mean)))
 
 
-def _tilted_mixed(trials: Trials, cavity: _Normal) -> _Normal:
+def _tilted_mixed(counts: Binomials, cavity: _Normal) -> _Normal:
     """Moments of the cavity times the likelihood, by quadrature about a Gaussian guess at it."""
-    rough = _rough_sites(trials)
+    rough = _rough_sites(counts)
     variance = 1 / (1 / rough.variance + 1 / cavity.variance)
     mean = variance * (rough.mean / rough.variance + cavity.mean / cavity.variance)
     x = mean + np.sqrt(variance) * _NODES[:, np.newaxis]
-    logs = trials.true * special.log_ndtr(x) + trials.false * special.log_ndtr(-x)
+    logs = counts.true * special.log_ndtr(x) + counts.false * special.log_ndtr(-x)
     logs += (np.log(_WEIGHTS) + _NODES**2 / 2)[:, np.newaxis]
     weights = special.softmax(logs - (x - cavity.mean) ** 2 / (2 * cavity.variance), axis=0)
     mean = (weights * x).sum(axis=0)
     return _Normal(mean, np.maximum((weights * (x - mean) ** 2).sum(axis=0), variance / 10))
 
 
-def _tilted_unanimous(trials: Trials, cavity: _Normal) -> _Normal:
+def _tilted_unanimous(counts: Binomials, cavity: _Normal) -> _Normal:
     """Phi(g)^n is a step, which quadrature would miss. It is nearly Phi((g - middle) / width)."""
-    runs, sign = trials.true + trials.false, np.where(trials.false == 0, 1, -1)
+    runs, sign = counts.true + counts.false, np.where(counts.false == 0, 1, -1)
     low, middle, high = (special.ndtri(special.ndtr(z) ** (1 / runs)) for z in (-1, 0, 1))
     spread = np.sqrt(cavity.variance + ((high - low) / 2) ** 2)
     z = (sign * cavity.mean - middle) / spread
@@ -70,12 +70,12 @@ def _tilted_unanimous(trials: Trials, cavity: _Normal) -> _Normal:
     return _Normal(cavity.mean + sign * step * hazard, variance)
 
 
-def _propagated(covariance: Covariance, trials: Trials, sites: _Normal) -> _Normal:
-    is_mixed = trials.true * trials.false > 0
+def _propagated(covariance: Covariance, counts: Binomials, sites: _Normal) -> _Normal:
+    is_mixed = counts.true * counts.false > 0
     for _ in range(_SWEEPS):
-        cavity = _Normal(*Process(covariance, trials.points, *sites).left_out())
+        cavity = _Normal(*Process(covariance, counts.points, *sites).left_out())
         mean, variance = np.where(
-            is_mixed, _tilted_mixed(trials, cavity), _tilted_unanimous(trials, cavity)
+            is_mixed, _tilted_mixed(counts, cavity), _tilted_unanimous(counts, cavity)
         )
         precision = np.maximum(1 / variance - 1 / cavity.variance, _LEAST_WEIGHT / cavity.variance)
         pull = mean * (precision + 1 / cavity.variance) - cavity.mean / cavity.variance
@@ -90,11 +90,11 @@ def _propagated(covariance: Covariance, trials: Trials, sites: _Normal) -> _Norm
     return sites
 
 
-def classify(trials: Trials, start: Covariance | None = None) -> Process:
+def classify(counts: Binomials, start: Covariance | None = None) -> Process:
     """The posterior of g. `start` is the covariance of an earlier, similar fit."""
-    covariance = start or Covariance.guess(trials.points.shape[1], _UNIT)
-    sites = _propagated(covariance, trials, _rough_sites(trials))
+    covariance = start or Covariance.guess(counts.points.shape[1], _UNIT)
+    sites = _propagated(covariance, counts, _rough_sites(counts))
     for _ in range(1 if start else 3):
-        covariance = tuned(covariance, trials.points, *sites, _UNIT)
-        sites = _propagated(covariance, trials, sites)
-    return Process(covariance, trials.points, *sites)
+        covariance = tuned(covariance, counts.points, *sites, _UNIT)
+        sites = _propagated(covariance, counts, sites)
+    return Process(covariance, counts.points, *sites)

@@ -11,8 +11,8 @@ from scipy import special
 
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.smc import means
-from rxnc.runtime.synthesis.boxes import scattered
-from rxnc.runtime.synthesis.surface import Counts, Failures, Summary, Surface
+from rxnc.runtime.surfaces.designs import scattered
+from rxnc.runtime.surfaces.surface import Counts, Failures, Summary, Surface
 
 # The first look is short, since a point where the model explodes is dear.
 _FIRST_RUNS, _GROWTH = 8, 2
@@ -125,8 +125,8 @@ def smoothed(
     """Each point of the grid shares the fate of the nearest that was run, if that went wrong."""
     from scipy.spatial import KDTree
 
-    from rxnc.runtime.synthesis.gaussian import regress
-    from rxnc.runtime.synthesis.probit import Trials, classify
+    from rxnc.runtime.surfaces.gaussian import regress
+    from rxnc.runtime.surfaces.probit import Binomials, classify
 
     grid = design = surface.space.to_unit(points)
     if len(grid) > _SMOOTHED_POINTS:
@@ -154,7 +154,7 @@ def smoothed(
     deviations, runs = -special.ndtri(effort.alpha / len(grid) / 2), summary.runs[usable]
     if is_condition:
         counts = [total, total + summary.unfinished][: 1 + summary.unfinished[usable].any()]
-        fits = [classify(Trials(design[usable], k[usable], runs - k[usable])) for k in counts]
+        fits = [classify(Binomials(design[usable], k[usable], runs - k[usable])) for k in counts]
         predictions = [process.predict(grid) for process in fits]
         (low, low_sd), (high, high_sd) = predictions[0], predictions[-1]
         middle = np.mean([special.ndtr(mean / np.hypot(1, sd)) for mean, sd in predictions], axis=0)

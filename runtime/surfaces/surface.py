@@ -14,7 +14,7 @@ from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Batch, Reals
 from rxnc.runtime.runs import Runs, explain
 from rxnc.runtime.space import Space
-from rxnc.runtime.synthesis.patience import Patience
+from rxnc.runtime.surfaces.patience import Patience
 
 _BLOCK_RUNS = 2**18
 
