@@ -83,7 +83,9 @@ class Run:
         restore = self.code.later()
         yield
         with restore:
-            self.load_variables()
+            self.header[0] = self.record_words
+            for variable, word in self._variables:
+                variable.set(word[0])
 
     def manifest(self, values: int, is_random: bool) -> Manifest:
         """Once the kernel is written."""
@@ -147,11 +149,6 @@ class Run:
         variable = Variable(self.code, kind, varying=True)
         self._variables.append((variable, self.array(1, kind)))
         return variable
-
-    def load_variables(self) -> None:
-        self.header[0] = self.record_words
-        for variable, word in self._variables:
-            variable.set(word[0])
 
     def store_variables(self) -> None:
         for variable, word in self._variables:

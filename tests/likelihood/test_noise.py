@@ -157,3 +157,10 @@ def test_a_point_with_no_density_fails_alone_and_names_the_measurement():
 def test_impossible_data_are_refused(text, value, complaint):
     with pytest.raises(RxnError, match=complaint):
         Study(DECLARATIONS + f"observe y ~ {text}").measure("y", 1, value).likelihood("a")
+
+
+def test_a_beta_with_a_small_fixed_shape_has_its_curvature():
+    study = Study(DECLARATIONS + "observe y ~ beta(0.5, b)")
+    study.measure("y", [0], [0.3])
+    found = evaluate(study.likelihood("b"), np.array([0.5]), detail=Detail.CURVATURE)
+    assert found.curvature[0, 0, 0] == pytest.approx(math.pi**2 / 3)

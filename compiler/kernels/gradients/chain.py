@@ -14,6 +14,7 @@ from rxnc.compiler.ir.expr import (
     as_number,
     constant,
     fold,
+    is_radical,
     make,
     postorder,
     total,
@@ -36,12 +37,6 @@ def slope(node: Expr, operand: Expr) -> Expr:
     return directional(node, {arg: ONE if arg is operand else ZERO for arg in node.args})
 
 
-def _is_root(node: Expr) -> bool:
-    exponent = node.args[1] if node.op == "pow" else None
-    is_whole = exponent is not None and exponent.is_constant and exponent.value.is_integer()
-    return node.op == "sqrt" or (exponent is not None and not is_whole)
-
-
 class Chain:
     """How some roots depend on the nodes that `is_leaf` picks.
 
@@ -60,7 +55,7 @@ class Chain:
                 self._links[node] = []
             elif not node.is_boolean:
                 slopes = ((x, slope(node, x)) for x in dict.fromkeys(node.args) if x in self._links)
-                is_exposed = node in in_branch or _is_root(node)
+                is_exposed = node in in_branch or is_radical(node)
                 links = [
                     (x, self._finite(s) if is_exposed else s) for x, s in slopes if s is not ZERO
                 ]

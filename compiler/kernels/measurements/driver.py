@@ -22,7 +22,7 @@ from rxnc.compiler.kernels.measurements.layout import TOTALS, Export, Span, Term
 from rxnc.compiler.kernels.measurements.periods import PeriodSolver
 from rxnc.compiler.kernels.request import Request
 from rxnc.compiler.kernels.run import Run
-from rxnc.runtime.abi import ENTRY, OUTCOME_FIELDS, VERSION, Manifest, Progress, Status
+from rxnc.runtime.abi import OUTCOME_FIELDS, Manifest, Progress, Status
 
 _STATUS = OUTCOME_FIELDS.index("status")
 _MOST_STEPS = 20_000
@@ -35,25 +35,14 @@ _TAPE_FULL = "the steps do not fit in memory; give looser tolerances"
 
 
 def write(request: Request, target: Target) -> tuple[Code, Manifest]:
-    lanes = request.choice("lanes", target.vector_lanes)
-    code = Code(ENTRY, pointers=2, lanes=lanes, wide_masks=not target.has_mask_registers)
+    code = Code.kernel(target, request.choice("lanes", target.vector_lanes))
     run = Run(code, replace(request, inputs=request.inputs + 1), request.system)
     run.horizon = make("input", value=request.inputs)
-    _Driver(run).write()
-    return code, Manifest(
-        engine="ode",
-        lanes=lanes,
-        inputs=request.inputs,
-        values=TOTALS,
-        recorded=0,
-        record_words=run.record_words,
-        buffer_words=run.buffer_words,
-        settings=run.settings,
-        faults=tuple(run.faults),
-        max_steps=_MOST_STEPS,
-        is_random=False,
-        approximation=None,
-    )
+    driver = _Driver(run)
+    with run.answering():
+        driver.write()
+    manifest = run.manifest(TOTALS, is_random=False)
+    return code, replace(manifest, inputs=request.inputs, max_steps=_MOST_STEPS)
 
 
 class _Driver:
@@ -74,9 +63,6 @@ class _Driver:
 
     def write(self) -> None:
         run, code = self.run, self.code
-        with code.when(run.argument("version") != VERSION, rare=True):
-            code.leave(Progress.WRONG_VERSION)
-        restore = code.later()
         with code.range(run.argument("budget")):
             self._claim()
             self._solved = code.variable(0, varying=False)
@@ -94,8 +80,6 @@ class _Driver:
         for setup, lanes in self._setups:
             with setup:
                 run.constants.write_setup(lanes, run.occupied.value)
-        with restore:
-            run.load_variables()
 
     def _claim(self) -> None:
         run, code, interpreter = self.run, self.code, self.interpreter

@@ -10,7 +10,6 @@ import numpy as np
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.expr import (
     INFINITY,
-    ONE,
     TIME,
     ZERO,
     Expr,
@@ -32,7 +31,6 @@ CLOCK_RATE, CLOCK_ORIGIN = make("input", value=-1), make("input", value=-2)
 """The model's time is the kernel's times the first, plus the second."""
 MAX_SIZE = 5000
 """The code is straight-line, so its compile time grows with the model."""
-_EVENT_FORMULAS = ("condition", "start", "period", "delay", "priority")
 
 
 def _check(system: System) -> None:
@@ -51,9 +49,7 @@ def _check(system: System) -> None:
 
 
 def _map_action(action: Action, change: Callable[[Expr], Expr]) -> Action:
-    formulas = {name: getattr(action.event, name) for name in _EVENT_FORMULAS}
-    formulas = {name: x and change(x) for name, x in formulas.items()}
-    event = replace(action.event, **formulas)
+    event = action.event.map(change)
     return Action(action.name, event, tuple((i, change(x)) for i, x in action.assignments))
 
 
@@ -80,11 +76,11 @@ class Dynamics:
         self.order = sorted(range(len(self._slopes)), key=lambda i: self._slopes[i] is ZERO)
         self.places = np.argsort(self.order)
         self.changing = {i for i, slope in enumerate(self._slopes) if slope is not ZERO}
-        self.changing |= {i for action in held.actions for i, _ in action.assignments}
+        self.changing |= held.assigned()
 
         roots = list(self._slopes)
         for _, event, assignments in self._actions:
-            roots += filter(None, (getattr(event, name) for name in _EVENT_FORMULAS))
+            roots += event.timing().values()
             roots += [value for _, value in assignments]
         nodes = list(postorder(roots, lambda node: bool(node.varies)))
         self.constants = [x for x in nodes if not x.varies and (x.args or x.op == "input")]
@@ -102,7 +98,7 @@ class Dynamics:
             return fold(expr, Expr.with_args, known)
 
         components = tuple(
-            Component(self.components[i].name, ZERO, False, lift(self._slopes[i]), ONE)
+            Component(self.components[i].name, ZERO, equation=lift(self._slopes[i]))
             for i in self.order
         )
         actions = tuple(

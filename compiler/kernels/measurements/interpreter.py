@@ -7,10 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
-from rxnc.compiler.codegen.lanes import INT, Operand, Value, count_ones, maximum, select
+from rxnc.compiler.codegen.lanes import INT, Operand, Value, lowest_bit, maximum, select
 from rxnc.compiler.codegen.memory import Array
 from rxnc.compiler.ir.expr import ZERO, Expr, as_number, make, state
 from rxnc.compiler.ir.operators import OPERATORS
@@ -35,12 +34,6 @@ def _formulas(operation: str) -> list[Expr]:
     if operation == "pow":
         return [node, _B * _A ** (_B - 1), slope(node, _B)]
     return [node, slope(node, _A), slope(node, _B)]
-
-
-def _pinned(array: Array) -> Array:
-    """With its address worked out here, not at each use."""
-    address = array.base()
-    return replace(array, base=lambda: address)
 
 
 def _times(slope: Value, rate: Value) -> Value:
@@ -96,8 +89,7 @@ class Interpreter:
         """Runs the block on the lanes of one condition at a time, with its header."""
         left = self._code.variable(lanes)
         with self._code.while_any(lambda: left.value) as waiting:
-            bits = waiting.lane_bits()
-            condition = self.condition.lane(count_ones(~bits & (bits - 1)))[0]
+            condition = self.condition.lane(lowest_bit(waiting.lane_bits()))[0]
             alike = waiting & (self.condition[0] == condition)
             left.set(waiting & ~alike)
             yield alike, self.header(condition)
@@ -130,7 +122,7 @@ class Interpreter:
 
     def _evaluate(self, first: Value, start: Value, end: Value, lanes: Value) -> None:
         run, code = self._run, self._code
-        values, slopes = _pinned(self._heap), [_pinned(self._file(k)) for k in (1, 2)]
+        values, slopes = self._heap.pinned(), [self._file(k).pinned() for k in (1, 2)]
         with code.range(end, start) as register:
             instruction = self.instruction(first, register)
             with code.when(self.does(instruction, FREE)):
@@ -191,7 +183,7 @@ class Interpreter:
         lanes: Value,
     ) -> None:
         code = self._code
-        values, *slopes, rates = (_pinned(self._file(k)) for k in range(4))
+        values, *slopes, rates = (self._file(k).pinned() for k in range(4))
         with code.range(end) as register:
             instruction, rate = self.instruction(first, register), code.variable(0.0)
             with code.when(self.does(instruction, FREE)):
@@ -213,7 +205,7 @@ class Interpreter:
 
     def _pull(self, first: Value, start: Value, end: Value, gradient: Value, lanes: Value) -> None:
         code = self._code
-        *slopes, rates = (_pinned(self._file(k)) for k in (1, 2, 3))
+        *slopes, rates = (self._file(k).pinned() for k in (1, 2, 3))
         with code.range(start - 1, end - 1, -1) as register:
             instruction, weight = self.instruction(first, register), rates[register]
             with code.when(self.does(instruction, FREE)):

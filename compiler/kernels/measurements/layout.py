@@ -12,7 +12,6 @@ from typing import NamedTuple
 FREE, SNAPSHOT = "free", "snapshot"
 # `keep(c, x)` is x if c holds and else 0. `weigh(x, w)` is x w, with w taken as a constant.
 BASIC_OPERATIONS = (FREE, SNAPSHOT, "add", "sub", "mul", "div", "ln", "exp", "keep", "weigh")
-EXPORTS = ("curvature", "predictions")
 TOTALS = 2
 """A run gives the nllh and chi2 before its gradient."""
 
@@ -84,4 +83,4 @@ class Header(NamedTuple):
     moving_directions: int
     directions: int
     exports: int
-    """Where the bounds of each of `EXPORTS` are: one more than there are of them."""
+    """Where the three bounds are of two tables of `Export`: the curvature and the predictions."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rxnc.compiler.diagnostics import Span, error
 from rxnc.compiler.ir.calculus import directional
 from rxnc.compiler.ir.distributions import Distribution
-from rxnc.compiler.ir.expr import INFINITY, ONE, ZERO, Expr, constant, make
+from rxnc.compiler.ir.expr import INFINITY, ONE, ZERO, Expr, constant, make, substitute
 
 MEASURED = make("column", value=("measured",))
 _ROOT_2, _LN_ROOT_2PI = math.sqrt(2), 0.5 * math.log(2 * math.pi)
@@ -44,7 +44,8 @@ def _lgamma(x: Expr) -> Expr:
 
 
 def _trigamma(x: Expr) -> Expr:
-    return directional(directional(_lgamma(x), {x: ONE}), {x: ONE}) if not x.is_constant else ONE
+    z = make("argument", value=0)
+    return substitute(directional(directional(_lgamma(z), {z: ONE}), {z: ONE}), {z: x})
 
 
 def _times_ln(factor: Expr, x: Expr) -> Expr:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from rxnc.compiler.diagnostics import SourceError, error
 from rxnc.compiler.ir.evaluate import evaluate
-from rxnc.compiler.ir.expr import Expr, find, make
+from rxnc.compiler.ir.expr import Expr, components_in, make
 from rxnc.compiler.ir.lowering import Lowering
 from rxnc.compiler.ir.problem import Autoregression, Covariance, Series
 from rxnc.compiler.kernels.measurements.noise import MEASURED, Noise, NoiseModel
@@ -32,8 +32,7 @@ def _noise(model: NoiseModel, is_conditional: bool = False) -> Noise:
 
 
 def components_read(lower: Lowering, series: Series) -> list[int]:
-    operands = map(lower, series.distribution.operands)
-    return [node.value for node in find("state", *operands)]
+    return components_in(*map(lower, series.distribution.operands))
 
 
 @dataclass

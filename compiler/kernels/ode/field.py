@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 
 from rxnc.compiler.codegen.lanes import Operand, Value
 from rxnc.compiler.codegen.memory import Array
@@ -83,9 +83,7 @@ class Field:
         code = self.run.code
         values = {index: y[self.positions[index]] for index in self._under_roots}
         variables = {index: code.variable(value) for index, value in values.items()}
-        with code.when(
-            reduce(lambda low, x: low | (x < 0.0), values.values(), code.constant(False)), rare=True
-        ):
+        with code.when(code.any_of(x < 0.0 for x in values.values()), rare=True):
             for index, value in values.items():
                 variables[index].set(self.tolerance.not_below_zero(self.positions[index], value))
         return {index: variable.value for index, variable in variables.items()}

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from rxnc.compiler.codegen.lanes import Value, fma, maximum, minimum, select
-from rxnc.compiler.ir.expr import find, postorder
+from rxnc.compiler.ir.expr import components_in, postorder
 from rxnc.compiler.ir.invariants import flows
 from rxnc.compiler.ir.operators import COMPARISONS
 from rxnc.compiler.ir.system import System
@@ -25,9 +25,8 @@ _ROUNDING = 2.0**-44
 
 def watched_and_lasting(system: System, request: Request, field: Field) -> list[int]:
     """The places in the field of the components that are compared, and can never run out."""
-    triggers = [action.event.condition for action in system.actions if action.event.condition]
     compared = [x for x in postorder(request.recorded) if x.op in COMPARISONS]
-    read = {node.value for node in find("state", *triggers, *request.values, *compared)}
+    read = set(components_in(*system.conditions(), *request.values, *compared))
     read &= field.positions.keys()
     if not read:
         return []

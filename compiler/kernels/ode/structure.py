@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from rxnc.compiler.ir.expr import ONE, ZERO, Expr, find, fold, postorder, state
+from rxnc.compiler.ir.expr import (
+    ONE,
+    ZERO,
+    Expr,
+    components_in,
+    fold,
+    is_radical,
+    postorder,
+    state,
+)
 
 
 def gather_constants(roots: Iterable[Expr]) -> list[Expr]:
@@ -35,13 +44,7 @@ def gather_constants(roots: Iterable[Expr]) -> list[Expr]:
 
 def under_roots(exprs: Iterable[Expr]) -> set[int]:
     """The components that might turn these into NaN by being a little below 0."""
-    bases = [
-        node.args[0]
-        for node in postorder(exprs)
-        if node.op == "sqrt"
-        or (node.op == "pow" and not (node.args[1].is_constant and node.args[1].value.is_integer()))
-    ]
-    return {node.value for node in find("state", *bases)}
+    return set(components_in(*(node.args[0] for node in postorder(exprs) if is_radical(node))))
 
 
 def self_renewing(slopes: Mapping[int, Expr]) -> set[int]:
