@@ -56,6 +56,17 @@ def correlations(
     return found
 
 
+def correlate(scores: Reals, link: Covariance | Autoregression, coefficient: Any) -> None:
+    """Links independent standard normal `scores`, [measurement][data set], in place. `coefficient`
+    is the value of an autoregression's, for each data set or for all."""
+    if isinstance(link, Covariance):
+        scores[link.members] = np.linalg.cholesky(link.matrix) @ scores[link.members]
+        return
+    weights = coefficient ** link.lags[:, np.newaxis]
+    for before, place, weight in zip(link.members, link.members[1:], weights, strict=False):
+        scores[place] = weight * scores[before] + np.sqrt(1 - weight**2) * scores[place]
+
+
 def sharing_options(observations: Sequence[Observation]) -> dict[Span | None, list[Observation]]:
     """The observations of each `observe` line that has an option, by the place of that option."""
     lines: dict[Span | None, list[Observation]] = {}

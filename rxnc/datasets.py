@@ -8,7 +8,7 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from rxnc.compiler.formats.petab import is_petab, read_petab
 from rxnc.compiler.ir.experiment import Dataset, Experiment, Setting
 from rxnc.compiler.ir.expr import Expr, constant, symbol
 from rxnc.compiler.ir.inlining import names_in
-from rxnc.compiler.ir.model import Model
 from rxnc.compiler.ir.problem import Problem
 from rxnc.estimators.choice import (
     APPROXIMATION,
@@ -28,26 +27,16 @@ from rxnc.estimators.choice import (
     method_for,
 )
 from rxnc.measurements import Sheet, copy_name, exact_observations, read_sheets
-from rxnc.options import Options
 from rxnc.planning import Plan
+from rxnc.predictive import Predictor
 from rxnc.runtime.control import Control
-from rxnc.runtime.kernel import KernelProvider, Reals
+from rxnc.runtime.kernel import Reals
 from rxnc.runtime.likelihood import Likelihood
 from rxnc.runtime.space import Space
 from rxnc.searching import space_of
 from rxnc.synthetic import simulate_sheet, without_truth
 from rxnc.tables import read_table
 from rxnc.variants import rate_name
-
-
-class Solvable(NamedTuple):
-    """All that it takes to solve the ODE again at other times, for a picture."""
-
-    model: Model
-    provider: KernelProvider
-    problem: Problem
-    names: tuple[str, ...]
-    options: Options
 
 
 @dataclass(frozen=True)
@@ -63,18 +52,16 @@ class Calibration:
     """See `Data.method`."""
     engine: str
     is_approximate: bool
-    solvable: Solvable | None
+    predictor: Predictor | None
 
 
-def calibration(
-    plan: Plan[Any], control: Control, only_steers: bool = False, solved: Plan[Any] | None = None
-) -> Calibration:
-    """See `likelihood_of` for `only_steers`. `solved` has another model for the likelihood."""
+def calibration(plan: Plan[Any], control: Control, solved: Plan[Any] | None = None) -> Calibration:
+    """`solved` has another model for the likelihood."""
     space = space_of(plan)
     data = gather(plan, control, space.names)
     space = data.space_with_copies(plan, space)
     counted = {name: x for name, x in data.objective_priors.items() if name in space.names}
-    likelihood = data.likelihood(solved or plan, space.names, only_steers, difference_floors(space))
+    likelihood = data.likelihood(solved or plan, space.names, difference_floors(space))
     for part in getattr(likelihood, "parts", [likelihood]):
         if hasattr(part, "require_small"):
             part.require_small(np.clip(space.nominal, *space.box), control)
@@ -87,7 +74,7 @@ def calibration(
         data.method,
         engine_for(plan, data.methods),
         FILTER in data.methods.values(),
-        data.solvable(solved or plan, space.names),
+        data.predictor(solved or plan, space.names),
     )
 
 
@@ -142,16 +129,16 @@ class Data:
         self,
         plan: Plan[Any],
         names: Sequence[str],
-        only_steers: bool = False,
         floors: Reals | float = 0.0,
     ) -> Likelihood:
-        return likelihood_for(plan, self.problem, self.methods, names, floors, only_steers)
+        return likelihood_for(plan, self.problem, self.methods, names, floors)
 
-    def solvable(self, plan: Plan[Any], names: Sequence[str]) -> Solvable | None:
+    def predictor(self, plan: Plan[Any], names: Sequence[str]) -> Predictor | None:
+        """For a picture of the ODE between the measurements."""
         if self.method != ODE:
             return None
         model, provider = plan.variants.model, plan.variants.provider
-        return Solvable(model, provider, self.problem, tuple(names), plan.options)
+        return Predictor(model, provider, self.problem, tuple(names), None, plan.options)
 
 
 def gather(plan: Plan[Any], control: Control, free: Collection[str]) -> Data:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from rxnc.compiler.extras import require
-from rxnc.datasets import Solvable
 from rxnc.layout import table
+from rxnc.predictive import Predictor
 from rxnc.results import HIDDEN, Result
 from rxnc.runtime.control import Control
 from rxnc.runtime.fitting.estimation import Estimate
@@ -53,7 +53,7 @@ class Fitted(Result):
     covariance: Reals = field(metadata=HIDDEN)
     predictions: Predictions = field(metadata=HIDDEN)
     """At the estimate, which is their only point."""
-    solvable: Solvable | None = field(default=None, metadata=HIDDEN)
+    predictor: Predictor | None = field(default=None, metadata=HIDDEN)
 
     def to_pandas(self) -> Any:
         rows = {name: (self.parameters[name], *ends) for name, ends in self.intervals.items()}

@@ -27,8 +27,6 @@ def likelihood_of(
     problem: Problem,
     names: Sequence[str],
     options: Options,
-    *,
-    only_steers: bool = False,
 ) -> CompiledLikelihood:
     """`names` are parameters or initial values. Of the options it reads `rtol`, `atol`,
     `max_steps` and `lanes`."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +15,15 @@ from rxnc.compiler.ir.distributions import Distribution
 from rxnc.compiler.ir.expr import ONE, ZERO, Expr, make
 from rxnc.compiler.ir.model import Model
 from rxnc.compiler.ir.problem import Covariance, Problem, Series
+from rxnc.correlations import Places, correlate
 from rxnc.likelihoods import likelihood_of
 from rxnc.options import Options
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import KernelProvider, Reals
-from rxnc.runtime.simulated.target import Work
 from rxnc.variants import Variants
+
+if TYPE_CHECKING:
+    from rxnc.runtime.simulated.target import Work
 
 _MOST_NUMBERS, _NUMBERS_AT_ONCE = 2**23, 2**20
 
@@ -34,6 +38,8 @@ class Band(NamedTuple):
     """[quantile][measurement], without noise. For a stochastic model, over new cells too."""
     measurement: Reals
     """Likewise, of a new measurement."""
+    failed: Places
+    """For each measurement, the draws that the model failed for, which the quantiles leave out."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +58,8 @@ class Predictor:
 
     def _bands(self, points: Reals, seed: int) -> dict[tuple[str, str], Band]:
         """With a row for each point in place of the quantiles."""
+        from rxnc.runtime.simulated.target import Work
+
         rest = tuple(x for x in self.problem.series if x.dataset not in self.bulk)
         if self.engine and 0 < len(rest) < len(self.problem.series):
             solved = tuple(x for x in self.problem.series if x.dataset in self.bulk)
@@ -81,6 +89,7 @@ class Predictor:
                 measured[places],
                 predicted[:, places],
                 drawn[:, places],
+                np.isnan(drawn[:, places]).sum(axis=0),
             )
             for key, places in members.items()
         }
@@ -98,8 +107,8 @@ class Predictor:
         found: dict[str, dict[str, Band]] = {}
         for (dataset, observable), band in self._bands(points, seed).items():
             found.setdefault(dataset, {})[observable] = band._replace(
-                prediction=np.quantile(band.prediction, quantiles, axis=0),
-                measurement=np.quantile(band.measurement, quantiles, axis=0),
+                prediction=_of_solved(band.prediction, quantiles),
+                measurement=_of_solved(band.measurement, quantiles),
             )
         return found
 
@@ -125,6 +134,12 @@ class Predictor:
             "posterior_predictive": xarray.Dataset(new, labels | places),
             "observed_data": xarray.Dataset(observed, labels),
         }
+
+
+def _of_solved(values: Reals, quantiles: Sequence[float]) -> Reals:
+    with warnings.catch_warnings(action="ignore"):  # where no draw solved
+        quantile: Any = np.nanquantile if np.isnan(values).any() else np.quantile
+        return np.asarray(quantile(values, quantiles, axis=0))
 
 
 class _Solutions:
@@ -175,12 +190,7 @@ def _replicates(problem: Problem, operands: list[list[Reals]], rng: np.random.Ge
     scores = rng.standard_normal((len(operands[0][0]), sum(sizes)))
     coefficients = (values[:, 0] for (values,) in operands[count:])
     for link in (link for link in problem.correlations if len(link.members)):
-        if isinstance(link, Covariance):
-            scores[:, link.members] = scores[:, link.members] @ np.linalg.cholesky(link.matrix).T
-            continue
-        weights = next(coefficients) ** link.lags[:, np.newaxis]
-        for before, place, w in zip(link.members, link.members[1:], weights, strict=False):
-            scores[:, place] = w * scores[:, before] + np.sqrt(1 - w**2) * scores[:, place]
+        correlate(scores.T, link, None if isinstance(link, Covariance) else next(coefficients))
     shares = np.split(scores, np.cumsum(sizes)[:-1], axis=1)
     parts = [
         (noise.expected(series, values), noise.measure(series, values, rng, share))

@@ -16,7 +16,7 @@ from rxnc.compiler.ir.experiment import Dataset, Experiment, Option, Recorded, S
 from rxnc.compiler.ir.expr import Expr, find, make, symbol
 from rxnc.compiler.ir.model import Observation
 from rxnc.compiler.ir.problem import Covariance
-from rxnc.correlations import Measured, correlations, sharing_options
+from rxnc.correlations import Measured, correlate, correlations, sharing_options
 from rxnc.estimators.choice import has_noise
 from rxnc.execution import Located
 from rxnc.measurements import Sheet, exact_observations
@@ -198,12 +198,9 @@ def _scores(
     present = [Measured(o, times[:points], np.full(points, True)) for o in observations.values()]
     scores = random.standard_normal((len(present) * points, len(times) // points))
     for link in correlations(present, 0, sharing_options(list(observations.values()))):
-        if isinstance(link, Covariance):
-            scores[link.members] = np.linalg.cholesky(link.matrix) @ scores[link.members]
-            continue
-        weights = plan.number(link.coefficient) ** link.lags
-        for before, place, weight in zip(link.members, link.members[1:], weights, strict=False):
-            scores[place] = weight * scores[before] + np.sqrt(1 - weight**2) * scores[place]
+        correlate(
+            scores, link, None if isinstance(link, Covariance) else plan.number(link.coefficient)
+        )
     by_column = (
         scores.reshape(len(present), points, -1).transpose(0, 2, 1).reshape(len(present), -1)
     )

@@ -63,12 +63,11 @@ def likelihood_for(
     methods: Mapping[str, str],
     names: Sequence[str],
     floors: Reals | float = 0.0,
-    only_steers: bool = False,
 ) -> Likelihood:
-    """`methods` is by data set. See `Stencil` for `floors`, and `likelihood_of` for the rest."""
+    """`methods` is by data set. See `Stencil` for `floors`."""
     options, chosen = plan.options, list(dict.fromkeys(methods.values()))
     if chosen == [ODE]:
-        return likelihood_of(plan.variants, problem, names, options, only_steers=only_steers)
+        return likelihood_of(plan.variants, problem, names, options)
 
     from rxnc.estimators.binding import Binding
     from rxnc.estimators.differences import Independent

@@ -23,6 +23,8 @@ class Curve(NamedTuple):
     time: Reals
     value: Reals
     band: Reals | None = None
+    failed: int = 0
+    """Draws that the band leaves out."""
 
 
 Curves = dict[tuple[str, str], Curve]
@@ -62,7 +64,10 @@ def predicted(predictor: Predictor, points: Reals, seed: int) -> Curves:
                     time, group, counts = np.unique(time, return_inverse=True, return_counts=True)
                     rows = np.array([np.bincount(group, row) / counts for row in rows])
                 curves[observable, condition] = Curve(
-                    time, rows[0], rows[1:] if len(points) > 1 else None
+                    time,
+                    rows[0],
+                    rows[1:] if len(points) > 1 else None,
+                    int(band.failed[mine].max()),
                 )
     return curves
 

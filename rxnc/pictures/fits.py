@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from rxnc.datasets import Solvable
 from rxnc.layout import percent
 from rxnc.pictures import curves
 from rxnc.pictures.canvas import MAX_PANELS, grid_shape, label, left_out, legend, panels, scale_of
@@ -30,7 +29,7 @@ def _layout(data: Curves) -> tuple[dict[str, list[str]], dict[str, str]]:
 
 
 def _curve(axes: Any, curve: curves.Curve, colour: str, rest: float) -> None:
-    time, value, band = curve
+    time, value, band, _ = curve
     # Rows at one time with different predictions lie on no one curve.
     is_joined = np.isfinite(time)
     is_repeat = np.diff(time[is_joined]) == 0
@@ -54,7 +53,7 @@ def over_data(figure: Any, data: Curves, model: Curves) -> None:
         rest = 1.1 * times[np.isfinite(times)].max(initial=0) or 1.0
         for condition in mine:
             _curve(axes, model[name, condition], colours[condition], rest)
-            time, value, _ = data[name, condition]
+            time, value, *_ = data[name, condition]
             (handles[condition],) = axes.plot(
                 np.minimum(time, rest), value, "o", color=colours[condition], ms=2.5
             )
@@ -89,7 +88,7 @@ def _residuals(axes: Any, residuals: Curves) -> None:
 
 
 def _with_residuals(
-    figure: Any, found: Predictions, solvable: Solvable | None, point: Reals, further: int
+    figure: Any, found: Predictions, predictor: Predictor | None, point: Reals, further: int
 ) -> list[Any]:
     """The data above, and below a row of residuals and of `further` panels."""
     rows, columns = grid_shape(min(len(set(found.observable)), MAX_PANELS))
@@ -97,9 +96,7 @@ def _with_residuals(
     figure.set_size_inches(max(8.5, 2.7 * columns), 2.1 * rows + 0.6 + lower)
     above, below = figure.subfigures(2, 1, height_ratios=[2.1 * rows + 0.6, lower])
     drawn = curves.at_measurements(found, found.predicted[0])
-    if solvable:
-        model, provider, problem, names, options = solvable
-        predictor = Predictor(model, provider, problem, names, None, options)
+    if predictor:
         drawn |= curves.predicted(predictor, point[None], 0)
     over_data(above, curves.at_measurements(found, found.measured), drawn)
     residuals, *others = panels(below, 1 + further)
@@ -110,7 +107,7 @@ def _with_residuals(
 def evaluate(result: Any, figure: Any) -> None:
     if not result.rows.axes:
         found = result.likelihood.predict(result.points, Control(result.seed))
-        _with_residuals(figure, found, result.solvable, result.points[0], 0)
+        _with_residuals(figure, found, result.predictor, result.points[0], 0)
         return
     (axes,), (name, values) = panels(figure, 1), next(iter(result.rows.columns().items()))
     axes.plot(values, result.nllh, ".")
@@ -119,7 +116,7 @@ def evaluate(result: Any, figure: Any) -> None:
 
 def fit(result: Any, figure: Any) -> None:
     point = np.array(list(result.parameters.values()))
-    (waterfall,) = _with_residuals(figure, result.predictions, result.solvable, point, 1)
+    (waterfall,) = _with_residuals(figure, result.predictions, result.predictor, point, 1)
     values = result.start_values[np.isfinite(result.start_values)]
     waterfall.plot(np.arange(1, len(values) + 1), values - values[:1], ".-", lw=0.5, clip_on=False)
     waterfall.set_yscale("symlog", linthresh=1)

@@ -111,5 +111,8 @@ def infer(result: Any, figure: Any) -> None:
         _forest(result, below[0])
     _pairs(result, right, names)
     if predicted:
-        below[-1].suptitle("the median prediction, and 90% of new measurements", fontsize=10)
+        title = "the median prediction, and 90% of new measurements"
+        if failed := max(curve.failed for curve in predicted.values()):
+            title += f"; the model failed for {failed:,} of {len(chosen):,} draws"
+        below[-1].suptitle(title, fontsize=10)
         over_data(below[-1], curves.measurements(result.predictor.problem), predicted)

@@ -9,11 +9,12 @@ import numpy as np
 
 from rxnc import options
 from rxnc.compiler.extras import require
-from rxnc.datasets import Solvable, followers, gather, sources
+from rxnc.datasets import followers, gather, sources
 from rxnc.estimators.choice import FILTER, engine_for
 from rxnc.layout import table
 from rxnc.options import Kind, option
 from rxnc.planning import Plan
+from rxnc.predictive import Predictor
 from rxnc.results import HIDDEN, Result, Rows, plain
 from rxnc.runtime.abi import ExperimentError
 from rxnc.runtime.control import Control
@@ -42,7 +43,7 @@ class Evaluated(Result):
     rows: Rows = field(metadata=HIDDEN)
     likelihood: Likelihood = field(metadata=HIDDEN)
     points: Reals = field(metadata=HIDDEN)
-    solvable: Solvable | None = field(metadata=HIDDEN)
+    predictor: Predictor | None = field(metadata=HIDDEN)
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | ({"given": plain(self.rows.columns())} if self.rows.axes else {})
@@ -117,5 +118,5 @@ def run(plan: Plan[Options], control: Control) -> Evaluated:
         rows=plan.rows,
         likelihood=likelihood,
         points=points,
-        solvable=data.solvable(plan, names),
+        predictor=data.predictor(plan, names),
     )

@@ -196,7 +196,7 @@ def run(plan: Plan[Options], control: Control) -> Fitted:
         result = _fitted(plan, objective, found, control)[0]
     result.notes[:0] = found.notes
     result.engine, result.approximate = found.engine, found.is_approximate
-    result.solvable = found.solvable
+    result.predictor = found.predictor
     return result
 
 

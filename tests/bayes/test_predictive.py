@@ -46,3 +46,11 @@ def test_new_errors_keep_their_scale_and_correlation():
     assert np.cov(errors.reshape(-1, 2).T) == pytest.approx(
         np.array([[1, 0.8], [0.8, 1]]) / 4, abs=0.03
     )
+
+
+def test_a_band_leaves_out_and_counts_the_draws_that_fail():
+    model = rxnc.compile("var x = m\nparam m = 0.1\nx' = x^2\nobserve y ~ normal(x, 1)")
+    predictor = model.evaluate(data={"time": [1.0], "y": [0.0]}, given={"m": [0.1]}).predictor
+    band = predictor.bands(np.array([[0.5], [2.0], [0.5]]), [0.5], seed=1)["data"]["y"]
+    assert band.prediction == pytest.approx(1, rel=1e-4)
+    assert band.failed.tolist() == [1]
