@@ -21,7 +21,7 @@ import numpy as np
 
 import rxnc
 from benchmarks.timing import best_times, print_table
-from rxnc.datasets import calibration
+from rxnc.data.datasets import calibration
 from rxnc.runtime import differences
 from rxnc.runtime.control import Control
 from rxnc.runtime.executor import Threads

@@ -13,7 +13,7 @@ import numpy as np
 from rxnc.api import Model, load
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.experiment import Experiment, Option
-from rxnc.datasets import data_and_space
+from rxnc.data.datasets import data_and_space
 from rxnc.execution import Located, draw_seed
 from rxnc.layout import table
 from rxnc.references import with_sources

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from rxnc.compiler.extras import require
+from rxnc.data.predictive import Predictor
 from rxnc.layout import table
-from rxnc.predictive import Predictor
 from rxnc.results import HIDDEN, Result
 from rxnc.runtime.control import Control
 from rxnc.runtime.fitting.estimation import Estimate

@@ -10,9 +10,9 @@ import numpy as np
 
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.extras import require
+from rxnc.data.predictive import Band, Predictor
 from rxnc.layout import table
 from rxnc.options import whole
-from rxnc.predictive import Band, Predictor
 from rxnc.results import HIDDEN, Result, plain
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.mcmc.diagnostics import Diagnosis

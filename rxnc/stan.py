@@ -16,11 +16,11 @@ from rxnc.compiler.ir.evaluate import evaluate
 from rxnc.compiler.ir.expr import TIME, Expr, find, make, postorder, state, symbol
 from rxnc.compiler.ir.problem import Series
 from rxnc.compiler.kernels.measurements.noise import MEASURED
-from rxnc.conditions import Formulas, inputs_of, obstacle, resolved
-from rxnc.datasets import data_and_space, sources
+from rxnc.data.conditions import Formulas, inputs_of, obstacle, resolved
+from rxnc.data.datasets import data_and_space, sources
+from rxnc.data.noise import energy_of, require_possible
 from rxnc.execution import Located
 from rxnc.likelihoods import Switchboard
-from rxnc.noise import energy_of, require_possible
 from rxnc.planning import Plan
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals

@@ -13,9 +13,9 @@ import numpy as np
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.expr import ZERO, Expr, constant, make, symbol
 from rxnc.compiler.ir.model import Parameter
-from rxnc.datasets import Calibration
+from rxnc.data.datasets import Calibration
+from rxnc.data.noise import at_scores
 from rxnc.likelihoods import likelihood_of
-from rxnc.noise import at_scores
 from rxnc.planning import Plan
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals

@@ -17,11 +17,11 @@ from rxnc.compiler.ir.lowering import Lowering
 from rxnc.compiler.ir.model import Model
 from rxnc.compiler.ir.problem import Period, Problem, Series
 from rxnc.compiler.kernels.measurements.noise import MEASURED, Noise, NoiseModel
-from rxnc.conditions import inputs_of, resolved
-from rxnc.correlations import Places
+from rxnc.data.conditions import inputs_of, resolved
+from rxnc.data.correlations import Places
+from rxnc.data.measurements import CELL, cell_numbers
+from rxnc.data.noise import require_possible
 from rxnc.likelihoods import Switchboard
-from rxnc.measurements import CELL, cell_numbers
-from rxnc.noise import require_possible
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.likelihood import Predictions
 

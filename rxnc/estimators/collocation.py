@@ -12,7 +12,7 @@ import numpy as np
 from rxnc.compiler.ir.calculus import gradients
 from rxnc.compiler.ir.evaluate import evaluate
 from rxnc.compiler.ir.expr import TIME, Expr, find, state
-from rxnc.correlations import Places
+from rxnc.data.correlations import Places
 from rxnc.estimators.binding import Binding, Reading, unsupported
 from rxnc.estimators.courses import sensor_of
 from rxnc.estimators.differences import Stencil

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.inlining import names_in
-from rxnc.datasets import Calibration, difference_floors
+from rxnc.data.datasets import Calibration, difference_floors
 from rxnc.estimators.binding import Binding
 from rxnc.estimators.choice import FILTER, ODE, OPENINGS
 from rxnc.estimators.em import maximise_expectation

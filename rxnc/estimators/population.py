@@ -14,10 +14,10 @@ from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.evaluate import evaluate
 from rxnc.compiler.ir.expr import TIME, Expr, find, make, state, substitute, total
 from rxnc.compiler.kernels.measurements.noise import MEASURED
-from rxnc.correlations import Places
+from rxnc.data.correlations import Places
+from rxnc.data.noise import density_terms
 from rxnc.estimators.binding import Binding, Reading, unsupported
 from rxnc.estimators.master import MAX_STATES, Chain, Lattice, Move, ProjectionError, TooLargeError
-from rxnc.noise import density_terms
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
 

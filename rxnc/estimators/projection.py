@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from rxnc.correlations import Places
+from rxnc.data.correlations import Places
 from rxnc.estimators.binding import Binding, unsupported
 from rxnc.estimators.differences import Stencil, finished, stacked
 from rxnc.estimators.master import ProjectionError, TooLargeError

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from rxnc.data.predictive import Predictor
 from rxnc.layout import percent
 from rxnc.pictures import curves
 from rxnc.pictures.canvas import MAX_PANELS, grid_shape, label, left_out, legend, panels, scale_of
 from rxnc.pictures.curves import Curves
-from rxnc.predictive import Predictor
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.likelihood import Predictions

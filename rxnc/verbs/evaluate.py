@@ -9,12 +9,12 @@ import numpy as np
 
 from rxnc import options
 from rxnc.compiler.extras import require
-from rxnc.datasets import followers, gather, sources
+from rxnc.data.datasets import followers, gather, sources
+from rxnc.data.predictive import Predictor
 from rxnc.estimators.choice import FILTER, engine_for
 from rxnc.layout import table
 from rxnc.options import Kind, option
 from rxnc.planning import Plan
-from rxnc.predictive import Predictor
 from rxnc.results import HIDDEN, Result, Rows, plain
 from rxnc.runtime.abi import ExperimentError
 from rxnc.runtime.control import Control

@@ -10,7 +10,7 @@ import numpy as np
 
 from rxnc import options
 from rxnc.compiler.diagnostics import error
-from rxnc.datasets import Calibration, calibration, sources
+from rxnc.data.datasets import Calibration, calibration, sources
 from rxnc.estimators.choice import ODE, OPENINGS
 from rxnc.estimators.smoothing import KERNELS
 from rxnc.fitted import Fitted, described

@@ -14,12 +14,12 @@ from rxnc import options
 from rxnc.compiler.diagnostics import SourceError, error
 from rxnc.compiler.ir.experiment import Setting
 from rxnc.compiler.ir.expr import ZERO
-from rxnc.datasets import Calibration, calibration, sources
+from rxnc.data.datasets import Calibration, calibration, sources
+from rxnc.data.predictive import Predictor
 from rxnc.estimators.choice import ODE, PROJECTION, method_for
 from rxnc.inference import Inference, inference_of
 from rxnc.options import Kind, one_of, option, whole
 from rxnc.planning import Plan
-from rxnc.predictive import Predictor
 from rxnc.runtime.compiled_likelihood import CompiledLikelihood
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Kernel, Reals, Task
@@ -33,7 +33,7 @@ from rxnc.searching import space_of
 from rxnc.variants import Query
 
 if TYPE_CHECKING:
-    from rxnc.simulated import Simulated
+    from rxnc.estimators.simulated import Simulated
 
 DEFAULT_SECONDS = 600
 _LOOSER = (1e-3, 1e-4, 1e-5)
@@ -199,7 +199,7 @@ def _by_likelihood(plan: Plan[Options], found: Calibration, control: Control) ->
 
 
 def _simulated(plan: Plan[Options], control: Control) -> tuple[Simulated, sampling.Request]:
-    from rxnc.simulated import Simulated
+    from rxnc.estimators.simulated import Simulated
 
     simulated = Simulated(plan, control, lambda space: _constraint(plan, space, control))
     return simulated, _request(plan, _start(plan, simulated.space))

@@ -30,6 +30,8 @@ from rxnc.compiler.ir.expr import (
 from rxnc.compiler.ir.model import Model, State
 from rxnc.compiler.ir.operators import PATH, TEMPORAL
 from rxnc.compiler.provider import provide
+from rxnc.data.tables import read_table
+from rxnc.data.traces import Trace, read_trace
 from rxnc.options import number, one_of, option
 from rxnc.planning import Plan
 from rxnc.results import HIDDEN, Result
@@ -37,8 +39,6 @@ from rxnc.runtime.abi import ExperimentError
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals, Task
 from rxnc.runtime.runs import Runs
-from rxnc.tables import read_table
-from rxnc.traces import Trace, read_trace
 from rxnc.variants import Query, Variant
 
 # A horizon is a sum of rounded bounds, so a trace this close to it is long enough.

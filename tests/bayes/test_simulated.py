@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 import rxnc
-from rxnc.cells import Cells
-from rxnc.datasets import data_and_space
+from rxnc.data.datasets import data_and_space
+from rxnc.estimators.cells import Cells
 from rxnc.runtime.control import Control
 from rxnc.runtime.simulated.target import Work
 from support.resuming import assert_resumes

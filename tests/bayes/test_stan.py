@@ -10,7 +10,7 @@ from scipy import stats
 import rxnc
 from rxnc.compiler.formats.stan import identifiers
 from rxnc.conversion import convert
-from rxnc.datasets import calibration
+from rxnc.data.datasets import calibration
 from rxnc.runtime.control import Control
 from rxnc.runtime.likelihood import Detail
 

@@ -18,6 +18,10 @@ from rxnc.compiler.ir.experiment import Dataset, Experiment, Setting
 from rxnc.compiler.ir.expr import Expr, constant, symbol
 from rxnc.compiler.ir.inlining import names_in
 from rxnc.compiler.ir.problem import Problem
+from rxnc.data.measurements import Sheet, copy_name, exact_observations, read_sheets
+from rxnc.data.predictive import Predictor
+from rxnc.data.synthetic import simulate_sheet, without_truth
+from rxnc.data.tables import read_table
 from rxnc.estimators.choice import (
     APPROXIMATION,
     FILTER,
@@ -26,16 +30,12 @@ from rxnc.estimators.choice import (
     likelihood_for,
     method_for,
 )
-from rxnc.measurements import Sheet, copy_name, exact_observations, read_sheets
 from rxnc.planning import Plan
-from rxnc.predictive import Predictor
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.likelihood import Likelihood
 from rxnc.runtime.space import Space
 from rxnc.searching import space_of
-from rxnc.synthetic import simulate_sheet, without_truth
-from rxnc.tables import read_table
 from rxnc.variants import rate_name
 
 

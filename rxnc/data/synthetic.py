@@ -16,18 +16,18 @@ from rxnc.compiler.ir.experiment import Dataset, Experiment, Option, Recorded, S
 from rxnc.compiler.ir.expr import Expr, find, make, symbol
 from rxnc.compiler.ir.model import Observation
 from rxnc.compiler.ir.problem import Covariance
-from rxnc.correlations import Measured, correlate, correlations, sharing_options
+from rxnc.data.correlations import Measured, correlate, correlations, sharing_options
+from rxnc.data.measurements import Sheet, exact_observations
+from rxnc.data.noise import at_scores, without_columns
+from rxnc.data.tables import Table
 from rxnc.estimators.choice import has_noise
 from rxnc.execution import Located
-from rxnc.measurements import Sheet, exact_observations
-from rxnc.noise import at_scores, without_columns
 from rxnc.options import POSITIVE
 from rxnc.planning import Plan
 from rxnc.runtime import simulation
 from rxnc.runtime.abi import ExperimentError
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
-from rxnc.tables import Table
 from rxnc.variants import Variants
 from rxnc.verbs.simulate import MAX_SAMPLES
 

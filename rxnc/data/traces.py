@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rxnc.compiler.diagnostics import error
+from rxnc.data.tables import Table
 from rxnc.runtime.kernel import Reals
-from rxnc.tables import Table
 
 _KEPT_DIGITS = 15
 

@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rxnc import noise, restarts
+from rxnc import restarts
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.evaluate import evaluate
 from rxnc.compiler.ir.expr import Expr, make, symbol
 from rxnc.compiler.ir.problem import Problem
-from rxnc.conditions import inputs_of, obstacle
-from rxnc.correlations import Places
+from rxnc.data import noise
+from rxnc.data.conditions import inputs_of, obstacle
+from rxnc.data.correlations import Places
+from rxnc.data.measurements import cell_numbers
 from rxnc.likelihoods import Switchboard
-from rxnc.measurements import cell_numbers
 from rxnc.options import Options
 from rxnc.runtime.abi import Status
 from rxnc.runtime.kernel import Reals, Task

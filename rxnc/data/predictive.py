@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from rxnc import noise
 from rxnc.compiler.extras import require
 from rxnc.compiler.ir.distributions import Distribution
 from rxnc.compiler.ir.expr import ONE, ZERO, Expr, make
 from rxnc.compiler.ir.model import Model
 from rxnc.compiler.ir.problem import Covariance, Problem, Series
-from rxnc.correlations import Places, correlate
+from rxnc.data import noise
+from rxnc.data.correlations import Places, correlate
 from rxnc.likelihoods import likelihood_of
 from rxnc.options import Options
 from rxnc.runtime.control import Control
@@ -95,7 +95,7 @@ class Predictor:
         }
 
     def _cells(self) -> Any:
-        from rxnc.cells import Cells
+        from rxnc.estimators.cells import Cells
 
         assert self.engine is not None
         variants = Variants(self.model, self.provider)

@@ -25,9 +25,9 @@ from rxnc.compiler.ir.problem import (
     Series,
 )
 from rxnc.compiler.ir.rewriting import expressions
-from rxnc.correlations import Measured, Places, correlations, sharing_options
+from rxnc.data.correlations import Measured, Places, correlations, sharing_options
+from rxnc.data.tables import Table
 from rxnc.runtime.kernel import Reals
-from rxnc.tables import Table
 
 CELL = "(cell)"
 """The column of a series that numbers its cells, if the data are `per` something."""

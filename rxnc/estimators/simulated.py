@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from rxnc.cells import Cells
 from rxnc.compiler.diagnostics import error
-from rxnc.datasets import data_and_space
+from rxnc.data.datasets import data_and_space
+from rxnc.data.noise import is_exact
+from rxnc.data.predictive import Predictor
+from rxnc.estimators.cells import Cells
 from rxnc.inference import Inference, inference_of
-from rxnc.noise import is_exact
 from rxnc.planning import Plan
-from rxnc.predictive import Predictor
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.mcmc.coordinates import Coordinates
