@@ -134,7 +134,7 @@ def _widened(root: Reals, covariance: Reals, draws: float) -> tuple[Reals, float
 
 
 def _stiffness(curvatures: Reals, root: Reals) -> float:
-    """A frequency. The variance of a trajectory's error goes as it times the step, to the fourth."""
+    """A frequency. The variance of the energy's error goes as it times the step, to the fourth."""
     return float(((root.T @ curvatures @ root) ** 2).sum(axis=(-2, -1)).mean() ** 0.25)
 
 

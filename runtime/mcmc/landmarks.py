@@ -1,4 +1,4 @@
-"""Normal approximations around where chains have been, as proposals that can cross between modes."""
+"""Normal approximations around where chains have been, as proposals that cross between modes."""
 
 from __future__ import annotations
 

@@ -93,12 +93,12 @@ class Probe:
         """The energy, the nllh, and the gradient in the coordinates of a metric's `root`. One from
         steering that would throw a trajectory off may be wrong, so it is worked out again."""
         energy, nllh, gradient, _ = self.smooth(z, Detail.GRADIENT)
-        force = gradient @ root
+        force = np.asarray(gradient) @ root
         is_wild = abs(force) > _WILD_KICK / step
         if self.posterior.steering is not None and is_wild.any():
             again = is_wild.any(axis=1)
             careful = Probe(replace(self.posterior, steering=None), self.control, self.counts)
-            force[again] = careful.smooth(z[again], Detail.GRADIENT).gradient @ root
+            force[again] = careful.forces(z[again], root, step)[2]
         return energy, nllh, force
 
     def _partly(self, z: Reals, inside: Flags, detail: Detail) -> Local:

@@ -196,7 +196,8 @@ def test_bounces_can_be_run_backwards():
     )
     moving = momentum.copy()
     end = walls.drift(start, moving, durations)
-    assert abs(end[:, :2]).max() <= 1 and np.mean((moving != momentum).any(axis=1)) > 0.5
+    assert abs(end[:, :2]).max() <= 1
+    assert np.mean((moving != momentum).any(axis=1)) > 0.5
     moving *= -1
     assert walls.drift(end, moving, durations) == pytest.approx(start)
     assert moving == pytest.approx(-momentum)
