@@ -13,20 +13,11 @@ from collections.abc import Callable
 from rxnc.compiler.codegen.lanes import Operand, Value
 from rxnc.compiler.codegen.memory import Array
 from rxnc.compiler.ir.expr import TIME, Expr, postorder, state
-from rxnc.compiler.ir.operators import FUNCTIONS
 from rxnc.compiler.ir.switches import Switch
 from rxnc.compiler.kernels.gradients.chain import Chain
 from rxnc.compiler.kernels.ode.field import Field
-from rxnc.compiler.kernels.ode.structure import under_roots
+from rxnc.compiler.kernels.ode.structure import is_costly, under_roots
 from rxnc.compiler.kernels.point import Point
-
-_CHEAP = ("abs", "min", "max", "floor", "ceil")
-
-
-def _is_costly(node: Expr) -> bool:
-    if node.op == "pow" and node.args[1].is_constant:
-        return not node.args[1].value.is_integer()
-    return node.op in FUNCTIONS and node.op not in _CHEAP
 
 
 class Linearisation:
@@ -43,7 +34,7 @@ class Linearisation:
         self._first = Chain(field.slopes, self.is_leaf)
         self._second = Chain(self.along(field.slopes), self.is_leaf)
         needed = postorder([*self._first.slopes, *self._second.slopes], lambda x: bool(x.varies))
-        self._costly = [node for node in needed if node.varies and _is_costly(node)]
+        self._costly = [node for node in needed if node.varies and is_costly(node)]
         self.site_size = self.moving + len(self._costly)
 
     def is_leaf(self, node: Expr) -> bool:

@@ -68,6 +68,9 @@ class PeriodSolver:
         self.engine = _SeekingEngine(run, self._is_seeking) if seeks else OdeEngine(run)
         run.engine, self.engine.integrator.rider = self.engine, self
         self._events = _LastingEvents(run) if run.system.actions else None
+        self.engine.step.needs_dense = bool(
+            self._events or self._history or self.engine.kept_positive
+        )
         self._bounds = run.array(2, INT)
         """Of the stops that are still to come."""
         self._stop_time, self._limit = run.array(1), run.variable()

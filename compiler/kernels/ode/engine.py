@@ -64,7 +64,7 @@ class OdeEngine(Engine):
         self.step, self._stale = self.integrator.step, run.variable(MASK)
         watched = [*self.system.expressions(), *run.request.values, *run.request.recorded]
         self._guarded = under_roots(watched) & self.field.positions.keys()
-        self._positive = watched_and_lasting(self.system, run.request, self.field)
+        self.kept_positive = watched_and_lasting(self.system, run.request, self.field)
 
     def start(self, lanes: Value) -> None:
         self.integrator.start(lanes)
@@ -94,8 +94,8 @@ class OdeEngine(Engine):
             self.integrator.begin(stale, time, limit, lambda i: self.state[self._index(i)])
             self._stale.set(self._stale.value & ~stale)
         attempt = self.integrator.attempt(lanes, time, limit)
-        if self._positive:
-            keep_positive(self.step, self._positive, attempt.accepted, attempt.end)
+        if self.kept_positive:
+            keep_positive(self.step, self.kept_positive, attempt.accepted, attempt.end)
         return attempt
 
     def commit(self, segment: Segment) -> None:

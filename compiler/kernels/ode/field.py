@@ -10,7 +10,12 @@ from rxnc.compiler.codegen.memory import Array
 from rxnc.compiler.ir.calculus import gradients
 from rxnc.compiler.ir.expr import ZERO, Expr, postorder
 from rxnc.compiler.kernels.ode.elimination import Entry
-from rxnc.compiler.kernels.ode.structure import gather_constants, self_renewing, under_roots
+from rxnc.compiler.kernels.ode.structure import (
+    forcing_terms,
+    gather_constants,
+    self_renewing,
+    under_roots,
+)
 from rxnc.compiler.kernels.ode.tolerance import Tolerance
 from rxnc.compiler.kernels.point import Point
 from rxnc.compiler.kernels.run import Run
@@ -22,13 +27,17 @@ class Field:
     Any other component that they mention is read from the engine's state, which must be an array.
     """
 
+    forcing: Sequence[Expr] = ()
+
     def __init__(self, run: Run, slopes: Mapping[int, Expr]) -> None:
         self.lay_out(run, list(slopes), self_renewing(slopes))
         self.slopes = gather_constants(slopes.values())
         self._under_roots = sorted(under_roots(self.slopes) & slopes.keys())
+        self.forcing = forcing_terms(self.slopes, slopes)
         self.is_autonomous = all(slope.varies <= {"state"} for slope in self.slopes)
         self.work = sum(1 for _ in postorder(self.slopes, lambda node: bool(node.varies)))
         """Roughly, the operations in one evaluation."""
+        self._forcing_now = run.array(len(self.forcing))
 
     def lay_out(self, run: Run, components: list[int], renewing: set[int]) -> None:
         self.run, self.size, self.components = run, len(components), components
@@ -55,13 +64,39 @@ class Field:
         entries = (entry for entry in order if entry in self.jacobian or entry[0] == entry[1])
         self._store([self.jacobian.get(entry, ZERO) for entry in entries], time, y, out)
 
-    def evaluate(self, time: Value, y: Array, out: Array) -> None:
-        self.run.code.call(self._write_slopes, time, y, out)
+    def foresee(self, time: Value, out: Array) -> None:
+        """Writes the `forcing`. It is a long chain of operations that all slopes would wait for,
+        whereas those of several times overlap if they are worked out in a row."""
+        if self.forcing:
+            self.run.code.call(self._write_forcing, time, out, inline=False)
+
+    def _write_forcing(self, time: Value, out: Array) -> None:
+        point = Point(self.run, time, lambda index: self.run.engine.state[index])
+        for i, term in enumerate(self.forcing):
+            out[i] = point(term)
+
+    def evaluate(self, time: Value, y: Array, out: Array, foreseen: Array | None = None) -> None:
+        if not self.forcing:
+            self.run.code.call(self._write_slopes, time, y, out)
+            return
+        if foreseen is None:
+            self.foresee(time, foreseen := self._forcing_now)
+        self.run.code.call(self._write_forced, time, y, out, foreseen)
 
     def _write_slopes(self, time: Value, y: Array, out: Array) -> None:
         self._store(self.slopes, time, y, out)
 
-    def _store(self, exprs: Sequence[Expr], time: Value, y: Array, out: Array) -> None:
+    def _write_forced(self, time: Value, y: Array, out: Array, forcing: Array) -> None:
+        self._store(self.slopes, time, y, out, {x: forcing[i] for i, x in enumerate(self.forcing)})
+
+    def _store(
+        self,
+        exprs: Sequence[Expr],
+        time: Value,
+        y: Array,
+        out: Array,
+        known: dict[Expr, Value] | None = None,
+    ) -> None:
         guarded = self._guard(y)
 
         def component(index: Operand) -> Value:
@@ -74,7 +109,7 @@ class Field:
                 else self.run.engine.state[index]
             )
 
-        point = Point(self.run, time, component)
+        point = Point(self.run, time, component, known)
         for i, expr in enumerate(exprs):
             out[i] = point(expr)
 

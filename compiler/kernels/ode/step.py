@@ -34,6 +34,7 @@ class Step:
             run.array(size) for _ in range(5)
         )
         self._dense = run.array(size * DEGREE)
+        self.needs_dense = True
 
     def dense(self, i: Operand) -> list[Value]:
         """A component's coefficients in the fraction of the step, constant first."""

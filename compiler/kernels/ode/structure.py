@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from rxnc.compiler.ir.expr import (
     ONE,
@@ -14,6 +14,31 @@ from rxnc.compiler.ir.expr import (
     postorder,
     state,
 )
+from rxnc.compiler.ir.operators import FUNCTIONS
+
+_CHEAP = ("abs", "min", "max", "floor", "ceil")
+
+
+def is_costly(node: Expr) -> bool:
+    if node.op == "pow" and node.args[1].is_constant:
+        return not node.args[1].value.is_integer()
+    return node.op in FUNCTIONS and node.op not in _CHEAP
+
+
+def forcing_terms(roots: Sequence[Expr], moving: Container[int]) -> list[Expr]:
+    """The outermost costly functions of time that read no moving component."""
+    moves: dict[Expr, bool] = {}
+    for node in postorder(roots, lambda node: bool(node.varies)):
+        is_own = node.op == "delay" or (node.op == "state" and node.value in moving)
+        moves[node] = is_own or (bool(node.varies) and any(moves[arg] for arg in node.args))
+
+    def is_forcing(node: Expr) -> bool:
+        return {"time"} <= node.varies <= {"time", "state"} and not moves[node] and is_costly(node)
+
+    def is_open(node: Expr) -> bool:
+        return "time" in node.varies and node.op != "delay" and not is_forcing(node)
+
+    return [node for node in postorder(roots, is_open) if is_forcing(node)]
 
 
 def gather_constants(roots: Iterable[Expr]) -> list[Expr]:
