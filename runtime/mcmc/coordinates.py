@@ -7,7 +7,7 @@ flat, which keeps straight the ridges on which only a product or ratio of parame
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -66,6 +66,13 @@ def _map_for(prior: Prior, nominal: float, keeps_flat: bool) -> _Map:
     return _Map(marks[1], abs(marks[2] - marks[0]) / 2, False, True, base, sign)
 
 
+def _where(flags: Any) -> Any:
+    """An index of the true ones. Mostly all or none are, and then a slice saves a copy."""
+    return (
+        slice(np.count_nonzero(flags)) if flags.all() or not flags.any() else np.flatnonzero(flags)
+    )
+
+
 class Placed(NamedTuple):
     """Points, with the prior there. Its density is that of z, so it includes the Jacobian."""
 
@@ -86,42 +93,60 @@ class Coordinates:
             _map_for(*pair, keeps_flat) for pair in zip(space.priors, space.nominal, strict=True)
         ]
         maps = [entry.walled() if has_walls else entry for entry in maps]
-        *self._map, self.walls = (np.array(column) for column in zip(*maps, strict=True))
-        self._is_walled = self.walls < math.inf
+        self._map = by_column = _Map(*map(np.array, zip(*maps, strict=True)))
+        self.walls = np.asarray(by_column.wall)
+        self._probit, self._exponential = (
+            _where(by_column.is_probit),
+            _where(by_column.is_exponential),
+        )
+        self._base, self._sign = (
+            np.asarray(x)[self._exponential] for x in (by_column.base, by_column.sign)
+        )
         self._others = [i for i, x in enumerate(maps) if not (x.is_normal or x.wall < math.inf)]
         self._shaped = [i for i in self._others if space.priors[i].is_proper]
         self._lo, self._hi = np.array([(prior.lo, prior.hi) for prior in space.priors]).T
+        is_confined = by_column.is_probit | (self.walls < math.inf)
+        self._least, self._most = np.where(is_confined, [self._lo, self._hi], [[-np.inf], [np.inf]])
+        self._normalisation = _HALF_LOG_TAU * np.count_nonzero(by_column.is_normal)
         self.is_improper = np.array([not prior.is_proper for prior in space.priors])
 
-    def place(self, z: Reals) -> Placed:
-        """`z` must be within the walls."""
-        centre, width, is_probit, is_exponential, base, sign, is_normal = self._map
-        half_squares = 0.5 * z * z + _HALF_LOG_TAU
-        y = centre + width * np.where(is_probit, special.ndtr(z), z)
-        inner = width * np.where(is_probit, np.exp(-half_squares), 1.0)
-        grown = sign * np.exp(np.minimum(y, _MAX_EXPONENT))
-        x = np.where(is_exponential, base + grown, y)
+    def place(self, z: Reals, needs_slopes: bool = True) -> Placed:
+        """`z` must be within the walls. Without `needs_slopes`, `stretch` may be left empty."""
+        shape, probit, exponential = self._map, self._probit, self._exponential
+        y = z.copy()
+        y[..., probit] = special.ndtr(z[..., probit])
+        y = shape.centre + shape.width * y
+        grown = self._sign * np.exp(np.minimum(y[..., exponential], _MAX_EXPONENT))
+        x = y.copy()
+        x[..., exponential] = self._base + grown
         # Rounding must not carry a value past its bound.
-        x = np.where(is_probit | self._is_walled, np.minimum(np.maximum(x, self._lo), self._hi), x)
-        stretch = np.where(is_exponential, grown * inner, inner)
+        x = np.minimum(np.maximum(x, self._least), self._most)
+        slope = z * shape.is_normal
+        energy = 0.5 * np.vecdot(slope, slope) + self._normalisation
+        if not (needs_slopes or self._others):
+            return Placed(x, np.empty(0), energy, slope)
+        stretch = np.empty_like(z)
+        stretch[...] = shape.width
+        stretch[..., probit] *= np.exp(-0.5 * z[..., probit] ** 2 - _HALF_LOG_TAU)
+        others = (..., self._others)
+        if self._others:
+            slope[others] = (z * shape.is_probit - stretch * shape.is_exponential)[others]
+        stretch[..., exponential] *= grown
         if not self._others:
-            return Placed(x, stretch, half_squares @ is_normal, z * is_normal)
+            return Placed(x, stretch, energy, slope)
         with np.errstate(all="ignore"):
-            energies = np.where(is_normal, half_squares, -np.log(abs(stretch)))
-            slope = np.where(is_normal, z, z * is_probit - inner * is_exponential)
-            energies[..., self._is_walled] = slope[..., self._is_walled] = 0
+            energy -= np.log(abs(stretch[others])).sum(axis=-1)
             for i in self._shaped:
                 prior, column = self.space.priors[i], (..., i)
-                energies[column] -= prior.log_density(x[column])
+                energy -= prior.log_density(x[column])
                 slope[column] -= prior.slope(x[column]) * stretch[column]
-            energy = energies.sum(axis=-1)
-        is_inside = (self._lo <= x) & (x <= self._hi) & (y * is_exponential < _MAX_EXPONENT)
+        is_inside = (self._lo <= x) & (x <= self._hi) & (y * shape.is_exponential < _MAX_EXPONENT)
         is_sound = is_inside.all(axis=-1) & (energy > -np.inf)
         return Placed(x, stretch, np.where(is_sound, energy, np.inf), slope)
 
     def of(self, natural: Reals) -> Reals:
         """Values on a bound are moved just inside it."""
-        centre, width, is_probit, is_exponential, base, sign, _ = self._map
+        centre, width, is_probit, is_exponential, base, sign, *_ = self._map
         y = np.where(is_exponential, np.log(np.maximum(sign * (natural - base), 1e-300)), natural)
         share = (y - centre) / width
         z = np.where(is_probit, special.ndtri(share.clip(1e-9, 1 - 1e-9)), share)

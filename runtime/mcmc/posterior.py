@@ -67,7 +67,9 @@ class Probe:
 
     def smooth(self, z: Reals, detail: Detail) -> Local:
         """Takes no account of the constraint."""
-        natural, stretch, prior_energy, prior_slope = self.posterior.coordinates.place(z)
+        natural, stretch, prior_energy, prior_slope = self.posterior.coordinates.place(
+            z, bool(detail)
+        )
         inside = prior_energy < np.inf
         if not inside.all():
             return self._partly(z, inside, detail)
