@@ -7,6 +7,7 @@ import os
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -98,7 +99,7 @@ class Table:
     def _parsed(self, name: str, cells: Any) -> Reals:
         pandas = require("pandas", "tables")
         written = pandas.Series(cells, dtype="string").str.strip()
-        texts = written.mask(written.str.lower().isin(["", "na", "n/a", "nan", "null"]))
+        texts = written.mask(written.str.lower().isin(["", "na", "n/a", "#n/a", "nan", "null"]))
 
         def ambiguous(mark: str, has_mark: Any) -> SourceError:
             row = int(has_mark.argmax())
@@ -172,12 +173,20 @@ def _names_time(cells: Iterable[object]) -> bool:
 
 
 def _read_workbook(pandas: Any, path: Path) -> tuple[list[object], Any, None]:
-    require("openpyxl", "tables")
-    sheet = pandas.read_excel(path, header=None, engine="openpyxl").dropna(how="all")
-    sheet.index += 1
-    top = sheet.head(_TOP_ROWS).fillna("").to_numpy().tolist() or [[]]
-    place = next((i for i, cells in enumerate(top) if _names_time(cells)), 0)
-    return top[place], sheet.iloc[place + 1 :], None
+    """The first sheet that has a header. Pandas would read a cell such as #DIV/0! as a blank."""
+    book = require("openpyxl", "tables").load_workbook(path, read_only=True, data_only=True)
+    first: list[object] = []
+    with closing(book):
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()
+            ragged = [dict(enumerate(row)) for row in sheet.values]
+            rows = pandas.DataFrame(ragged, dtype=object).dropna(how="all")
+            rows.index += 1
+            for place, cells in enumerate(rows.head(_TOP_ROWS).fillna("").to_numpy().tolist()):
+                if _names_time(cells):
+                    return cells, rows.iloc[place + 1 :].infer_objects(), None
+                first = first or cells
+    return first, pandas.DataFrame(columns=range(len(first))), None
 
 
 def _split(line: str) -> tuple[list[object], str]:

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import rxnc
+from rxnc.data.tables import read_table
 
 DECAY = "species A = 10\nparam k = 0.5 ~ loguniform(0.01, 10), sd = 0.3\ndecay: A -> @ k\n"
 OBSERVED = DECAY + "observe A ~ normal(A, sd)\n"
@@ -229,3 +230,16 @@ def test_the_truth_behind_synthetic_data_is_not_a_condition():
 def test_randomness_is_never_dropped(model, text, reason):
     with pytest.raises(rxnc.RxnError, match=reason):
         model(OBSERVED + text, d="time,A\n1,6\n").evaluate()
+
+
+def test_a_workbook_is_read_from_its_sheet_of_data_and_an_error_is_no_gap(tmp_path):
+    book, path = pytest.importorskip("openpyxl").Workbook(), tmp_path / "d.xlsx"
+    book.active.append(["Read me"])
+    sheet = book.create_sheet()
+    for row in (["Plate 1"], [], ["time", "x", "y"], [0, 0.1, 1], [1, "#N/A", "#DIV/0!"], [2, 3]):
+        sheet.append(row)
+    book.save(path)
+    table = read_table(path)
+    assert table.numbers("x") == pytest.approx([0.1, np.nan, 3], nan_ok=True)
+    with pytest.raises(rxnc.InputError, match="line 5: `#DIV/0!` in column `y`"):
+        table.numbers("y")
