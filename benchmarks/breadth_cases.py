@@ -13,6 +13,7 @@ ENGINES = ("ssa", "tau", "cle", "hybrid", "ode", "sde")
 SMALL, LARGE = 3, 30
 # At size 1, about so many seconds are spent in kernels.
 SECONDS = 0.02
+_VARYING, _ALIKE = "random cell ~ uniform(0.8, 1.2)", "param cell = 1"
 BY_RUNS = {
     "simulate": "simulate until 5 with runs = {n}, points = 21",
     "estimate P": "estimate P(high) with runs = {n}",
@@ -21,13 +22,13 @@ BY_RUNS = {
     "sweep": "sweep P(high) over inflow, k1 with grid = 5, runs = ceil({n} / 25)",
     "synthesize": "synthesize inflow where P(high) >= 0.5 with max_runs = {n}, undecided = 1e-6",
     "maximize": "maximize P(narrow) over inflow, k1 with max_runs = 100 + {n}, runs = 100",
-    "sensitivity": "sensitivity P(high) over inflow, k1 with max_runs = {n}, error = 1e-4",
+    "sensitivity": "sensitivity P(high) over k1, k2 with max_runs = {n}, runs = 2, error = 1e-4",
 }
 BY_DATA = {
     "evaluate": "evaluate given k1 = linspace(0.5, 2, 500) with gradient = true",
     "fit": "fit inflow, k1, k2 with starts = 64",
     "profile": "profile k1 with starts = 8",
-    "infer": "infer inflow, k1, k2 with chains = 8, draws = 100, warmup = 100",
+    "infer": "infer inflow, k1, k2 with chains = 8, draws = 30, warmup = 30",
 }
 
 
@@ -37,7 +38,7 @@ def pathway(seed, engine, stages=SMALL, priors=3):
     lines = [
         f"engine {engine}",
         "param inflow = 40 ~ loguniform(20, 80)",
-        "random cell ~ uniform(0.8, 1.2)" if engine == "ode" else "param cell = 1",
+        _VARYING if engine == "ode" else _ALIKE,
         f"let supply = inflow * cell / (1 + X{stages} / 100)",
         f"param level = {(31 if engine == 'ode' else 39) / rates[0]:.3f}",
         "property high = F[0, 5] (X1 > level)",
@@ -57,6 +58,10 @@ def pathway(seed, engine, stages=SMALL, priors=3):
     return "\n".join(lines) + "\n"
 
 
+def _without_variation(text):
+    return text.replace(_VARYING, _ALIKE)
+
+
 def _table(**columns):
     """The name of a new CSV file in the current folder."""
     name = f"table{len(list(Path().glob('*.csv')))}.csv"
@@ -74,10 +79,11 @@ class Cases:
 
     def _pilot(self, text):
         """The runs that take `SECONDS`, and the probability of `high`."""
-        model, runs = rxnc.compile(text), 256
-        while (found := model.estimate("P(high)", runs=runs, seed=1, threads=1)).seconds < SECONDS:
+        model, runs = rxnc.compile(text), 64
+        estimate = functools.partial(model.estimate, "P(high)", seed=1, threads=1)
+        estimate(runs=1)
+        while (found := estimate(runs=runs)).seconds < SECONDS:
             runs *= 2
-        found = model.estimate("P(high)", runs=runs, seed=1, threads=1)
         return SECONDS * runs / found.seconds, min(max(found.estimate, 0.01), 0.99)
 
     def _by_runs(self, text, statement):
@@ -87,12 +93,12 @@ class Cases:
 
         return case
 
-    def _with_data(self, text, count, per=""):
+    def _with_data(self, text, count):
         path = rxnc.compile(text).simulate(5, points=math.ceil(count), given={"cell": 1}, seed=1)
         rng = np.random.default_rng(self.seed)
         noisy = {name: rng.normal(path.mean[name], 1) for name in ("X1", "X2")}
-        text = text.replace("random cell ~ uniform(0.8, 1.2)", "param cell = 1")
-        return f'{text}data course = "{_table(time=path.time, **noisy)}" {per}\n'
+        text = _without_variation(text)
+        return f'{text}data course = "{_table(time=path.time, **noisy)}"\n'
 
     def _by_data(self, text, statement, count):
         return lambda size: (self._with_data(text, count * size), statement)
@@ -107,7 +113,7 @@ class Cases:
 
     def data(self):
         """With ten times the measurements. The stochastic engines share one filter."""
-        for engine, stages, count in ("ode", SMALL, 100), ("ode", LARGE, 100), ("sde", SMALL, 5):
+        for engine, stages, count in ("ode", SMALL, 100), ("ode", LARGE, 100), ("sde", SMALL, 2):
             text = self.pathway(engine, stages)
             for verb, statement in BY_DATA.items():
                 yield f"{verb}, {engine}, {stages} species", self._by_data(text, statement, count)
@@ -126,8 +132,8 @@ class Cases:
         """Jobs that grow in something other than runs or measurements."""
         for engine in ENGINES:
             yield f"species, {engine}", functools.partial(self._wider, engine)
-        ssa, ode = self.pathway("ssa"), self.pathway("ode") + "\n"
-        still = ode.replace("random cell ~ uniform(0.8, 1.2)", "param cell = 1")
+        ssa, ode = self.pathway("ssa"), self.pathway("ode")
+        still = _without_variation(ode)
         rows = "given inflow = linspace(20, 80, ceil({n} / 1000))"
         for name, text, statement in [
             ("times, simulate", ssa, "simulate until 5 with runs = 100, points = ceil({n} / 50)"),
@@ -140,14 +146,14 @@ class Cases:
         ]:
             yield name, functools.partial(self._in_runs_of, ssa, text, statement)
         for verb, statement in [
-            ("sensitivity", "sensitivity P(high) with max_runs = 8000 * {n}, error = 1e-4"),
-            ("maximize", "maximize P(narrow) with max_runs = 8000 * {n}, runs = 100"),
+            ("sensitivity", "sensitivity P(high) with max_runs = 1024 * ({n} + 2), runs = 2"),
+            ("maximize", "maximize P(narrow) with max_runs = 1000 * {n}, runs = 100"),
         ]:
             yield f"names, {verb}", functools.partial(self._named, verb, statement)
         yield "names, fit", functools.partial(self._named, "fit", "fit with starts = 16")
 
     def _wider(self, engine, size):
-        runs = math.ceil(self._pilot(self.pathway(engine, LARGE))[0])
+        runs = math.ceil(self._pilot(self.pathway(engine, LARGE))[0] / 4)
         stages = math.ceil(LARGE * size)
         return self.pathway(engine, stages), f"estimate P(high) with runs = {runs}"
 
@@ -162,8 +168,10 @@ class Cases:
     def methods(self):
         """Those that are not a verb's default, on the cheapest runs, where Python shows most."""
         ssa, ode = self.pathway("ssa"), self.pathway("ode")
-        still = ode.replace("random cell ~ uniform(0.8, 1.2)", "param cell = 1")
-        rare = "estimate P(F[0, 5] (X1 > 2 * level)) with relative_error = 30 / sqrt({n})"
+        still = _without_variation(ode)
+        rare = (
+            "estimate P(F[0, 5] (X1 > 1.7 * level)) with relative_error = 1 / sqrt(2 + {n} / 5000)"
+        )
         search = "over inflow, k1, k2 with max_runs = 100 + {n}"
         regions = "synthesize inflow, k1 where P(high) >= 0.5 with"
         cases = {
@@ -174,8 +182,9 @@ class Cases:
             "estimate P(P(high) >= 0.5) across k1 with max_runs = ceil({n} / 200)"
         )
         for method in "sprt", "younes", "bayes", "osm":
-            width = ", indifference = 1e-5" * (method in ("sprt", "younes"))
-            width += ", bayes_factor = 1e30" * (method == "bayes")
+            width = {"bayes": ", bayes_factor = 1e30", "osm": ", alpha = 1e-30, beta = 1e-30"}.get(
+                method, ", indifference = 1e-5"
+            )
             cases[f"check, {method}"] = (
                 f"check P(high) >= {{p}} with max_runs = {{n}}, method = {method}{width}"
             )

@@ -20,7 +20,9 @@ from rxnc.runtime.kernel import Reals
 AGREEMENT = 0.1
 """A start has reached the best value if it ends this near to it."""
 _ENOUGH_AGREE = 4
-_GROUP = 64
+_GROUP, _GROUP_OF_SMALL, _SMALL = 64, 256, 1000
+"""Starts that step together. It takes more to outweigh Python's part in a step if there are few
+parameters times measurements."""
 _MOST_GROUPS = 16
 _DRAWS = 8
 """Each start is the best of so many random points."""
@@ -204,7 +206,8 @@ def _next_total(objective: Objective, strategy: Strategy, ends: Ends | None) -> 
 
 def multistart(objective: Objective, strategy: Strategy, guesses: Reals, control: Control) -> Ends:
     """The first starts are the `guesses`. The groups do not depend on the number of workers."""
-    memo, size = control.memo(), 1 if strategy.search else _GROUP
+    is_small = len(objective.coordinates.lo) * objective.likelihood.measurements <= _SMALL
+    memo, size = control.memo(), 1 if strategy.search else _GROUP_OF_SMALL if is_small else _GROUP
 
     def more(done: int, total: int, best: float) -> list[Any]:
         groups = [range(first, min(first + size, total)) for first in range(done, total, size)]
