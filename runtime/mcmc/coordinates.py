@@ -93,7 +93,8 @@ class Coordinates:
             _map_for(*pair, keeps_flat) for pair in zip(space.priors, space.nominal, strict=True)
         ]
         maps = [entry.walled() if has_walls else entry for entry in maps]
-        self._map = by_column = _Map(*map(np.array, zip(*maps, strict=True)))
+        columns: list[Any] = [np.array(column) for column in zip(*maps, strict=True)]
+        self._map = by_column = _Map(*columns)
         self.walls = np.asarray(by_column.wall)
         self._probit, self._exponential = (
             _where(by_column.is_probit),
