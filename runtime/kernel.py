@@ -140,8 +140,16 @@ class Job:
     """A call for some runs of a task, with the memory that it reads and writes."""
 
     def __init__(
-        self, kernel: Kernel, task: Task, first: int, runs: int, grain: int, capacity: int = 0
+        self,
+        kernel: Kernel,
+        task: Task,
+        first: int,
+        runs: int,
+        grain: int,
+        capacity: int = 0,
+        samples: Reals | None = None,
     ) -> None:
+        """`samples` is where to record them, if not in new memory."""
         manifest = kernel.manifest
         self.kernel, self.task, self.capacity = kernel, task, capacity or kernel.capacity
         self.wanted = first + runs
@@ -151,8 +159,11 @@ class Job:
             np.ascontiguousarray(x, np.float64) for x in (task.inputs, task.settings, task.times)
         ]
         rows = (first + runs - 1) // task.runs_per_row + 1
+        shape = runs, times.size, manifest.recorded
+        samples = np.empty(shape) if samples is None else samples
         if (
-            inputs.shape[1:] != (manifest.inputs,)
+            (samples.shape, samples.dtype, samples.flags.carray) != (shape, np.float64, True)
+            or inputs.shape[1:] != (manifest.inputs,)
             or len(inputs) < rows
             or settings.shape != (len(manifest.settings),)
             or (manifest.recorded and not times.size)
@@ -163,7 +174,7 @@ class Job:
             first,
             np.frombuffer(outcomes, OUTCOME),
             np.empty((runs, manifest.values)),
-            np.empty((runs, times.size, manifest.recorded)),
+            samples,
         )
         self.cursor = _CURSOR()
         """How many runs are claimed, and how many of them have ended without finishing."""

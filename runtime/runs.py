@@ -24,7 +24,7 @@ from rxnc.runtime.abi import (
     Status,
 )
 from rxnc.runtime.control import Control
-from rxnc.runtime.kernel import Batch, Job, Kernel, Task
+from rxnc.runtime.kernel import Batch, Job, Kernel, Reals, Task
 
 _MAX_BATCH_RUNS = 2**16
 # A batch exceeds the first only to fill the lanes, and the second only for a single run.
@@ -67,6 +67,8 @@ class Runs:
         self.taken = 0
         self.expected: int | None = None
         """How many runs will be taken at most, for the progress bar."""
+        self.samples: Reals | None = None
+        """Room for those of all runs, if they are to be kept. Batches are then views of it."""
         self.stopped: str | None = None
         self._at_step_limit = 0
         self._lanes = self.manifest.lanes * control.executor.workers
@@ -97,8 +99,9 @@ class Runs:
         executor = self.control.executor
         self.control.attend(self.taken, self.expected)
         grain = min(max(runs // (16 * self._lanes), 1), _MAX_GRAIN)
+        samples = None if self.samples is None else self.samples[self.taken : self.taken + runs]
         while True:
-            job = Job(self.kernel, self.task, self.taken, runs, grain)
+            job = Job(self.kernel, self.task, self.taken, runs, grain, samples=samples)
             job.wanted = goal
             batch = job.batch
             executor.run(job, partial(self._should_stop, job))

@@ -102,11 +102,13 @@ class Certifier:
             seen[:], is_stuck = self._tallies(pilot, caps), pilot.finished.mean(axis=1) < 0.5
         shifts, odds = self._shifts(boxes), self._goal.log_odds(boxes)[:, np.newaxis]
         allowed, is_live = self._allowed(shifts, caps), ~is_stuck
+        proved, rows = np.zeros(allowed.shape, bool), np.arange(len(boxes))
         for stage in itertools.count():
-            proved = is_below(counted[:, 1:], counted[:, :1], allowed, odds)
-            could_be = proved | (_reach(_hoped(seen), runs, odds) >= _depth(allowed))
+            own, ceilings = counted[rows], allowed[rows]
+            proved[rows] = now = is_below(own[:, 1:], own[:, :1], ceilings, odds[rows])
+            could_be = now | (_reach(_hoped(seen[rows]), runs, odds[rows]) >= _depth(ceilings))
             is_live[list(failures)] = False
-            is_live &= (labels_of(proved) == UNDECIDED) & (labels_of(could_be) != UNDECIDED)
+            is_live[rows] &= (labels_of(now) == UNDECIDED) & (labels_of(could_be) != UNDECIDED)
             is_live &= counted[:, 0] < runs
             if not is_live.any() or self.surface.control.stop_reason:
                 break
@@ -119,7 +121,9 @@ class Certifier:
             seen[rows] += tallies
             failures |= {int(rows[box]): why for box, why in sampled.failures.items()}
         shares, labels = seen[:, 1:] / seen[:, :1], labels_of(proved)
-        moves = self._moves(shifts, caps, allowed, shares, runs, odds, proved)
+        moves, rows = np.full(len(boxes), MORE_RUNS), np.flatnonzero(labels == UNDECIDED)
+        open_boxes = shifts[rows], caps[rows], allowed[rows], shares[rows]
+        moves[rows] = self._moves(*open_boxes, runs, odds[rows], proved[rows])
         labels[list(failures)] = FAILED
         return Findings(labels, moves, is_stuck & (labels != FAILED), evidence), failures
 
@@ -156,7 +160,8 @@ class Certifier:
         d, ceilings = shifts.sum(axis=3)[..., np.newaxis], self._goal.ceilings[:, np.newaxis]
 
         def divergence(orders: Reals) -> Reals:
-            terms = np.fmin(np.expm1(orders * d) - orders * np.expm1(d), 1e300).max(axis=1)
+            terms = np.fmin(np.expm1(orders * d) - orders * np.expm1(d), 1e300)
+            terms = np.maximum(terms[:, 0], terms[:, 1])
             return np.asarray(caps[:, np.newaxis] @ terms)
 
         with np.errstate(all="ignore"):
