@@ -6,6 +6,7 @@ optimum that may hold real mass gets chains, so that a second mode shows in R-ha
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -19,12 +20,15 @@ from rxnc.runtime.fitting.objective import Coordinates as Box
 from rxnc.runtime.fitting.objective import Objective
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.likelihood import Detail, Evaluation, Likelihood
-from rxnc.runtime.mcmc.posterior import Posterior, Probe, root_of_inverse
+from rxnc.runtime.mcmc.coordinates import Coordinates
+from rxnc.runtime.mcmc.posterior import Flags, Posterior, Probe, root_of_inverse
 from rxnc.runtime.priors import Prior
 from rxnc.runtime.space import Space
 
 _GROUP, _FEWEST_GROUPS, _MOST_GROUPS, _ENOUGH_HITS = 8, 2, 32, 3
 _DRAWS_A_START, _FARTHEST = 4, 4.0
+_SMALL_DRAWS_A_START, _DECADES, _NEAR_ZERO = 32, 12, 0.01
+_FEW_PARAMETERS = 30
 _MAX_ITERATIONS, _TOLERANCE = 100, 0.01
 _ANYWHERE = Prior.of("flat", -np.inf, np.inf)
 NEGLIGIBLE = 9.0
@@ -79,22 +83,51 @@ def _minimised(probe: Probe, z: Reals, best: float) -> Reals:
     return box.natural(ends.points)
 
 
-def _promising(probe: Probe, key: list[int] | None) -> Reals:
-    """The best of each few draws from the prior, or without a key the declared values."""
+def _best_of(probe: Probe, z: Reals) -> Reals:
+    """A start from each few of these."""
+    energy = probe.value(z).energy if len(z) else np.empty(0)
+    finite = np.flatnonzero(energy < np.inf)
+    parts = np.array_split(finite, min(_GROUP, len(finite))) if len(finite) else []
+    return z[[part[energy[part].argmin()] for part in parts]]
+
+
+def _from_prior(key: list[int], probe: Probe) -> Reals:
+    return _best_of(probe, finite_draws(probe, np.random.default_rng(key), _GROUP * _DRAWS_A_START))
+
+
+def _hides_small_values(coordinates: Coordinates) -> Flags:
+    """Priors that allow many orders of magnitude, yet whose draws all have the largest."""
+    lo, hi = coordinates.space.box
+    is_logarithmic = np.array([prior.is_logarithmic for prior in coordinates.space.priors])
+    is_wide = abs(np.clip(0, lo, hi)) < _NEAR_ZERO * (hi - lo)
+    return np.asarray(is_wide & ~is_logarithmic & ~coordinates.is_improper)
+
+
+def _of_any_magnitude(key: list[int], probe: Probe) -> Reals:
+    """Under `uniform(0, 1e6)` all draws of a rate may lie on a plateau, far above its true size."""
+    coordinates, rng = probe.posterior.coordinates, np.random.default_rng(key)
+    count = _GROUP * _SMALL_DRAWS_A_START
+    natural = coordinates.place(coordinates.draw(rng, count)).natural
+    # In some draws all shrink alike, and in others each by itself.
+    common, own = rng.random((count, 1)), rng.random(natural.shape)
+    decades = _DECADES * (common + rng.random((count, 1)) * (own - common))
+    zero = np.array([np.clip(0, prior.lo, prior.hi) for prior in coordinates.space.priors])
+    shrunk = zero + (natural - zero) * 10 ** -(decades * _hides_small_values(coordinates))
+    return _best_of(probe, coordinates.of(shrunk))
+
+
+def _declared(probe: Probe) -> Reals:
+    """Also drawn in from the prior's far tails, where a descent can hardly leave a bound."""
     coordinates = probe.posterior.coordinates
-    if key is None:
-        z = coordinates.of(coordinates.space.nominal[np.newaxis]).clip(-_FARTHEST, _FARTHEST)
-        return np.asarray(z[probe.value(z).energy < np.inf])
-    z = finite_draws(probe, np.random.default_rng(key), _GROUP * _DRAWS_A_START)
-    parts = np.array_split(z, min(_GROUP, len(z))) if len(z) else []
-    return np.reshape([part[probe.value(part).energy.argmin()] for part in parts], (-1, z.shape[1]))
+    z = coordinates.of(coordinates.space.nominal[np.newaxis])
+    return _best_of(probe, np.unique([*z, *z.clip(-_FARTHEST, _FARTHEST)], axis=0))
 
 
 def _descend(
-    posterior: Posterior, best: float, key: list[int] | None, control: Control
+    posterior: Posterior, best: float, source: Callable[[Probe], Reals], control: Control
 ) -> dict[str, Any]:
     probe = Probe(replace(posterior, constraint=None), control)
-    z = _promising(probe, key)
+    z = source(probe)
     if not len(z):
         return {"z": z, "energy": np.empty(0), "mass": np.empty(0), "counts": probe.counts}
     loose = Probe(
@@ -119,9 +152,12 @@ def optima(probe: Probe) -> Reals:
     memo, parts = control.memo(), list[dict[str, Any]]()
     # Starts are cheap where there are few parameters, and only many of them find a small mode.
     groups, best = min(max(200 // posterior.size, _FEWEST_GROUPS), 8), np.inf
+    kinds = [_from_prior] * groups
+    if _hides_small_values(posterior.coordinates).any():
+        kinds += [_of_any_magnitude] * _FEWEST_GROUPS
     while True:
-        keys = [[control.seed, 0, len(parts) + group] for group in range(groups)]
-        parts += memo.step(partial(control.map, partial(_descend, posterior, best), keys))
+        sources = [partial(kind, [control.seed, 0, i]) for i, kind in enumerate(kinds, len(parts))]
+        parts += memo.step(partial(control.map, partial(_descend, posterior, best), sources))
         energy = np.concatenate([part["energy"] for part in parts])
         best = energy.min(initial=np.inf)
         hits = np.count_nonzero(energy < best + 2 + posterior.size / 20)
@@ -132,9 +168,11 @@ def optima(probe: Probe) -> Reals:
             or control.stop_reason
         ):
             break
-    # The declared values get chains only if they lead somewhere better than any draw did.
-    declared = memo.step(partial(_descend, posterior, best, None, control))
-    parts += [declared] * bool((declared["energy"] < best - 2 - posterior.size / 20).any())
+    # Among many parameters no two descents end alike, and the declared values would always get a
+    # chain. There they do only if they lead somewhere better than any draw did.
+    declared = memo.step(partial(_descend, posterior, best, _declared, control))
+    is_better = (declared["energy"] < best - 2 - posterior.size / 20).any()
+    parts += [declared] * bool(is_better or posterior.size <= _FEW_PARAMETERS)
     z, energy, mass = (np.concatenate([p[key] for p in parts]) for key in ("z", "energy", "mass"))
     for part in parts:
         probe.count(part["counts"])
