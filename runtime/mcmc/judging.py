@@ -5,15 +5,17 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.likelihood import Detail
+from rxnc.runtime.mcmc.cores import Cores
 from rxnc.runtime.mcmc.diagnostics import MIN_DRAWS, Diagnosis, diagnose
 from rxnc.runtime.mcmc.posterior import Probe, root_of
 from rxnc.runtime.space import Space
 
 _DATA_DRAWS, _DATA_DRAWS_A_CHAIN, _SAMPLES_AT_ONCE = 4096, 64, 2**20
-_FAR, _UNMOVED = 1e6, 3.0
+_FAR, _ABSURD, _UNMOVED = 1e6, 1e60, 3.0
 _SAME_DISTRIBUTION, _LEAST_SHARE = 0.15, 0.02
 _OUT_OF_REACH = 1.5
 
@@ -53,9 +55,9 @@ def runaways(probe: Probe, natural: Reals) -> list[str]:
     last = natural[:, -1]
     for i in np.flatnonzero(coordinates.is_improper):
         prior, sizes = space.priors[i], abs(natural[..., i])
-        is_loose = sizes.max() > _FAR * max(
-            abs(space.nominal[i]), 1
-        ) and sizes.max() > 10 * np.median(sizes)
+        # Chains that have reached the largest numbers there are cannot spread any more.
+        growth = sizes.max() / max(abs(space.nominal[i]), 1)
+        is_loose = growth > (_FAR if sizes.max() > 10 * np.median(sizes) else _ABSURD)
         reach = 1e3 * max(sizes.max(), abs(space.nominal[i]))
         for sign in (
             s for s, end in ((-1, prior.lo), (1, prior.hi)) if np.isinf(end) and not is_loose
@@ -86,6 +88,11 @@ def uninformed(space: Space, natural: Reals) -> list[str]:
     ]
 
 
+def _some(z: Reals) -> Reals:
+    points = z.reshape(-1, z.shape[-1])
+    return points[:: -(-len(points) // _DATA_DRAWS)]
+
+
 def _laplace(probe: Probe, optima: Reals) -> tuple[Reals, Reals]:
     """The energy at each optimum, and the log of the mass around it."""
     energy, _, _, curvature = probe.smooth(optima, Detail.CURVATURE)
@@ -96,8 +103,7 @@ def _laplace(probe: Probe, optima: Reals) -> tuple[Reals, Reals]:
 def leaves_out_a_mode(probe: Probe, optima: Reals, z: Reals) -> bool:
     """Whether an optimum with real mass lies well outside the draws. Chains that all began in one
     mode agree with each other, so R-hat cannot tell."""
-    points = z.reshape(-1, probe.posterior.size)
-    points = points[:: -(-len(points) // _DATA_DRAWS)]
+    points = _some(z)
     mean, root = points.mean(axis=0), root_of(np.atleast_2d(np.cov(points.T)))
     drawn, found = (
         np.linalg.norm(np.linalg.solve(root, (x - mean).T), axis=0) for x in (points, optima)
@@ -111,12 +117,28 @@ def leaves_out_a_mode(probe: Probe, optima: Reals, z: Reals) -> bool:
     )
 
 
+def passes_modes_by(probe: Probe, optima: Reals, z: Reals) -> bool:
+    """Whether optima that no draw came near hold real mass between them, as when there are more
+    modes than chains. The most visited optimum gives the scale."""
+    cores = Cores(probe, optima, _some(z))
+    unvisited, known = cores.distinct(cores.shares == 0), int(cores.shares.argmax())
+    if not unvisited or cores.shares[known] < _LEAST_SHARE:
+        return False
+    log_masses = cores.log_masses([known, *unvisited])
+    least = log_masses[0] + np.log(_LEAST_SHARE / cores.shares[known])
+    return bool(-np.inf < least < special.logsumexp(log_masses[1:]))
+
+
 def misses_a_mode(probe: Probe, optima: Reals, z: Reals, log_evidence: float) -> bool:
-    """Whether an optimum with real mass is deeper than anywhere that the draws reached. Particles
-    from the prior can all pass by a mode that is narrow enough."""
-    size = probe.posterior.size
+    """Whether an optimum with real mass is deeper than anywhere that the draws reached, or has far
+    too few of them. Particles from the prior can all pass by a mode that is narrow enough."""
+    size, points = probe.posterior.size, _some(z)
     energy, log_mass = _laplace(probe, optima)
     matters = probe.allows(optima, log_mass > log_evidence + np.log(_LEAST_SHARE))
-    points = z.reshape(-1, size)
-    reached = probe.value(points[:: -(-len(points) // _DATA_DRAWS)]).energy.min()
-    return bool((matters & (energy + size / 2 + _UNMOVED < reached)).any())
+    if (matters & (energy + size / 2 + _UNMOVED < probe.value(points).energy.min())).any():
+        return True
+    cores = Cores(probe, optima, points)
+    if not (weighed := cores.distinct(matters)):
+        return False
+    allowed = np.log(2 * cores.shares[weighed] + _LEAST_SHARE)
+    return bool((cores.log_masses(weighed) - log_evidence > allowed).any())

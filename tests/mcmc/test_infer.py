@@ -37,6 +37,17 @@ def test_the_default_agrees_with_quadrature_and_serves_later_experiments():
     assert result.to_arviz().posterior["k"].shape == (16, result.draws_per_chain)
 
 
+def test_a_vague_prior_does_not_leave_the_chains_on_its_plateau():
+    vague = rxnc.compile(TEXT.replace("= 0.5 ~ loguniform(0.01, 10)", "~ uniform(0, 1e8)"))
+    data = {name: 3 * column for name, column in DATA.items()}
+    result = vague.infer(data=data, seed=1)
+    assert result.converged
+    assert_mean(result, LIKELIHOOD**3 * GRID)
+    # A few particles stray into the mode at the end, too late to count in the evidence.
+    vague = rxnc.compile(TEXT.replace("loguniform(0.01, 10)", "uniform(0, 1e6)"))
+    assert "narrow mode" in vague.infer(data=data, method="smc", draws=512, seed=1).complaints[-1]
+
+
 def test_a_formula_constrains_the_prior_and_its_evidence():
     result = MODEL.infer(where="G[0, 2] (x > 4)", data=DATA, method="smc", seed=1)
     allowed = np.log(2.5) / 2 > GRID
