@@ -113,8 +113,9 @@ def _of_one(chains: Reals) -> tuple[float, float, float]:
     scores = _normal_scores(halves)
     folded = _normal_scores(abs(halves - np.median(halves)))
     tails = (_split(chains <= edge).astype(float) for edge in np.quantile(chains, [0.05, 0.95]))
-    rhat = np.maximum(psrf(scores), psrf(folded))
-    return float(rhat), effective_size(scores), float(np.min([*map(effective_size, tails)]))
+    # Where over 5% of the draws tie for the largest value, there is no upper tail to explore.
+    tail = np.min([flags.size if flags.all() else effective_size(flags) for flags in tails])
+    return float(np.maximum(psrf(scores), psrf(folded))), effective_size(scores), float(tail)
 
 
 def diagnose(chains: Reals) -> Diagnosis:

@@ -18,6 +18,7 @@ def autoregressive(memory, shape, seed=1):
         autoregressive(0.99, (8, 30)),
         autoregressive(0.3, (4, 200)).round() + np.array([[0], [0], [0], [1]]),
         np.exp(3 * autoregressive(0.5, (16, 64))),
+        np.minimum(autoregressive(0.5, (4, 200)), 1),
     ],
 )
 def test_diagnostics_equal_arviz(chains):
