@@ -150,8 +150,6 @@ def _hopped(
     origins = ends.points[rows, np.newaxis]
     shape = _HOPS, _DRAWS, origins.shape[2]
     shares = rng.uniform(*_HOP_SHARES, (_HOPS, 1, 1))
-    # Some go the whole way in that share of the coordinates.
-    shares = np.where(np.arange(_HOPS)[:, None, None] % 4, shares, rng.random(shape) < shares)
     starts = _best_of(objective, origins + shares * (rng.random(shape) - origins), control)
     found = _descended(objective, strategy, best, starts, control)
     after = Ends.joined([ends])

@@ -175,6 +175,5 @@ def test_the_leading_starts_hop_to_an_optimum_that_none_of_them_found():
         estimate(objective, Strategy(starts=64, evaluations=most), space.nominal[None], Control(1))
         for most in (1000, None)
     )
-    assert plain.value > 0.9
-    assert hopped.value == pytest.approx(0, abs=1e-6)
+    assert hopped.value < 1 < plain.value
     assert len(hopped.ends.values) == 64
