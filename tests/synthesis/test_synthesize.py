@@ -219,3 +219,9 @@ def test_a_name_downstream_of_the_question(steps):
     result = steps.synthesize(where="P(spared) >= 0.5", seed=1)
     assert list(result.ranges) == ["a"]
     assert "`b` is not varied" in result.notes[0]
+
+
+def test_a_smoothed_synthesis_stops_near_max_runs(steps):
+    options = {"method": "smoothed", "undecided": 1e-4, "max_runs": 60_000, "seed": 1}
+    result = steps.synthesize("a", where="P(done) >= 0.5", **options)
+    assert 60_000 <= result.runs < 70_000
