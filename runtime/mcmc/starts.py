@@ -28,7 +28,7 @@ from rxnc.runtime.space import Space
 _GROUP, _FEWEST_GROUPS, _MOST_GROUPS, _ENOUGH_HITS = 8, 2, 32, 3
 _DRAWS_A_START, _FARTHEST = 4, 4.0
 _SMALL_DRAWS_A_START, _DECADES, _NEAR_ZERO = 32, 12, 0.01
-_FEW_PARAMETERS = 30
+_VERY_FEW_PARAMETERS, _FEW_PARAMETERS = 5, 30
 _MAX_ITERATIONS, _TOLERANCE = 100, 0.01
 _ANYWHERE = Prior.of("flat", -np.inf, np.inf)
 NEGLIGIBLE = 9.0
@@ -146,8 +146,16 @@ def _descend(
     return {"z": z, "energy": energy, "mass": mass, "counts": probe.counts}
 
 
+def _fewest_hits(probe: Probe, z: Reals) -> int:
+    """The fewest of these ends that share an optimum. If one is rare, others may be unseen."""
+    offsets = z - z[:, np.newaxis]
+    distances = np.vecdot(offsets @ curvature_at(probe, z), offsets)
+    return int(np.count_nonzero(distances < 1, axis=1).min())
+
+
 def optima(probe: Probe) -> Reals:
-    """Those that may hold real mass. More starts are tried until several have found the best."""
+    """Those that may hold real mass. More starts are tried until several have found the best, or
+    with very few parameters each that is nearly as good."""
     posterior, control = probe.posterior, probe.control
     memo, parts = control.memo(), list[dict[str, Any]]()
     # Starts are cheap where there are few parameters, and only many of them find a small mode.
@@ -161,6 +169,9 @@ def optima(probe: Probe) -> Reals:
         energy = np.concatenate([part["energy"] for part in parts])
         best = energy.min(initial=np.inf)
         hits = np.count_nonzero(energy < best + 2 + posterior.size / 20)
+        if hits and posterior.size <= _VERY_FEW_PARAMETERS:
+            z = np.concatenate([part["z"] for part in parts])
+            hits = _fewest_hits(probe, z[energy < best + NEGLIGIBLE / 2])
         if (
             hits >= _ENOUGH_HITS
             or len(parts) >= _MOST_GROUPS

@@ -48,6 +48,18 @@ def test_a_vague_prior_does_not_leave_the_chains_on_its_plateau():
     assert "narrow mode" in vague.infer(data=data, method="smc", draws=512, seed=1).complaints[-1]
 
 
+def test_starts_go_on_while_modes_turn_up():
+    model = rxnc.compile(
+        "var x = 1\nx' = -x\nparam w ~ uniform(0.01, 31)\nobserve y ~ normal(cos(w * time), 0.2)"
+    )
+    times = np.arange(1.0, 21)
+    result = model.infer(data={"time": times, "y": np.cos(1.3 * times)}, seed=4)
+    # Whole times cannot tell w from 2π - w, so each stretch of π has a tenth of the mass.
+    shares = np.bincount((result.draws["w"] // np.pi).astype(int).ravel()) / result.draws["w"].size
+    assert result.converged
+    assert shares == pytest.approx([0.1] * 10, abs=0.04)
+
+
 def test_a_formula_constrains_the_prior_and_its_evidence():
     result = MODEL.infer(where="G[0, 2] (x > 4)", data=DATA, method="smc", seed=1)
     allowed = np.log(2.5) / 2 > GRID
