@@ -119,14 +119,13 @@ def leaves_out_a_mode(probe: Probe, optima: Reals, z: Reals) -> bool:
 
 def passes_modes_by(probe: Probe, optima: Reals, z: Reals) -> bool:
     """Whether optima that no draw came near hold real mass between them, as when there are more
-    modes than chains. The most visited optimum gives the scale."""
+    modes than chains."""
     cores = Cores(probe, optima, _some(z))
-    unvisited, known = cores.distinct(cores.shares == 0), int(cores.shares.argmax())
-    if not unvisited or cores.shares[known] < _LEAST_SHARE:
+    unvisited = cores.distinct(cores.shares == 0)
+    if not unvisited or cores.shares.max() < _LEAST_SHARE:
         return False
-    log_masses = cores.log_masses([known, *unvisited])
-    least = log_masses[0] + np.log(_LEAST_SHARE / cores.shares[known])
-    return bool(-np.inf < least < special.logsumexp(log_masses[1:]))
+    missed = special.logsumexp(cores.log_masses(unvisited))
+    return bool(missed > cores.log_mass_reached() + np.log(_LEAST_SHARE))
 
 
 def misses_a_mode(probe: Probe, optima: Reals, z: Reals, log_evidence: float) -> bool:
