@@ -258,3 +258,11 @@ def test_the_clock_at_draws_from_its_prior():
     found = evaluate(likelihood, *points, detail=Detail.GRADIENT)
     sizes = np.linalg.norm(found.gradient * points, axis=1) * 1e-5
     assert (np.abs((found.gradient * shifts).sum(axis=1) - (up - down) / 2) < 1e-4 * sizes).all()
+
+
+def test_a_long_chain_whose_steps_an_event_cuts_short():
+    """Its tape keeps only each step's start."""
+    stages = "".join(f"var y{i} = 0\ny{i}' = k * (y{i - 1} - y{i})\n" for i in range(1, 17))
+    text = "param k = 4, u = 0.5\nvar y0 = 1\ny0' = -sqrt(k) * y0\nlet x = y16\n"
+    study = Study(text + stages + "when y0 < u / 4: y0 = u" + OBSERVED).measure("y", 5, 0)
+    check_against_precise(study, ["k", "u"], [4, 0.5], [5, 0.7])

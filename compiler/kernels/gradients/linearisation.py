@@ -96,6 +96,15 @@ class Linearisation:
         known = {node: site[i] for i, node in enumerate(self._costly, self.moving)}
         return Point(self.run, time, self._reader(site, motion, elapsed), known)
 
+    def evaluate(self, time: Value, site: Array, out: Array) -> None:
+        """The slopes themselves, at a site that is prepared."""
+        self.code.call(self._evaluate, time, site, out, inline=False)
+
+    def _evaluate(self, time: Value, site: Array, out: Array) -> None:
+        point = self._at(time, site)
+        for i, slope in enumerate(self.field.slopes):
+            out[i] = point(slope)
+
     def push(self, time: Value, site: Array, moving: Array, tangent: Array, out: Array) -> None:
         """The change of the slopes, for a tangent whose first entries are `moving`."""
         self.code.call(self._push, time, site, moving, tangent, out, inline=False)

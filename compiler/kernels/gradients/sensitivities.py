@@ -21,6 +21,7 @@ from rxnc.compiler.kernels.gradients.jumps import JumpDerivative
 from rxnc.compiler.kernels.gradients.linearisation import Linearisation
 from rxnc.compiler.kernels.gradients.steps import (
     ExplicitDerivative,
+    LeanDerivative,
     RosenbrockDerivative,
     StepDerivative,
 )
@@ -35,6 +36,8 @@ _NEGLIGIBLE = 1e-6
 """Below this share of the largest entry, one of the probe has no scale of its own."""
 _SHORTEST = 1e-10
 """As a share of the time: a step that the probe cannot shorten."""
+_LEAST_LEAN = 16
+"""Moving components."""
 _STIRRING = 1e-13
 """Each step disturbs the probe by this share, since an exact balance would hide an instability."""
 
@@ -60,7 +63,11 @@ class Sensitivities(Observer):
         self.has_probe = not run.request.choice("only_steers")
         self.is_forward = run.request.choice("likelihood") == "forward"
         self.adjoint = run.array(self.width)
-        explicit = ExplicitDerivative(linear, integrator.explicit)
+        explicit = (
+            ExplicitDerivative(linear, integrator.explicit)
+            if self.is_forward or linear.moving < _LEAST_LEAN
+            else LeanDerivative(linear, integrator.explicit, self.has_probe)
+        )
         self.swell, self._y = explicit.swell, integrator.step.y
         self._methods: dict[object, _Method] = {
             integrator.explicit: _Method(explicit, self),
