@@ -19,11 +19,14 @@ from rxnc.runtime.space import Space
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 _ONE_SIGMA = special.ndtr(np.array([-1.0, 0.0, 1.0]))
 _MAX_EXPONENT = 600.0
-_WALL = math.sqrt(3)
+_WALL, _INSIDE = math.sqrt(3), 1e-15
 
 
 class _Map(NamedTuple):
-    """x = base + sign * exp(y) if `is_exponential`, else y; y = centre + width * (z or Φ(z))."""
+    """x = base + sign * exp(y) if `is_exponential`, else y.
+
+    y = centre + width * Φ(shift + scale * z) if `is_probit`, else centre + width * z.
+    """
 
     centre: float
     width: float
@@ -35,6 +38,17 @@ class _Map(NamedTuple):
     """Whether the prior of z is exactly standard normal."""
     wall: float = math.inf
     """If finite, the prior of z is uniform from minus this to this."""
+    shift: float = 0.0
+    scale: float = 1.0
+
+    def fitted(self, prior: Prior) -> _Map:
+        """For a prior that may fill only a little of its range."""
+        if self.is_normal:
+            return self
+        marks = prior.quantile(_ONE_SIGMA)
+        shares = ((np.log(marks) if self.is_exponential else marks) - self.centre) / self.width
+        low, middle, high = special.ndtri(shares.clip(_INSIDE, 1 - _INSIDE))
+        return self._replace(shift=middle, scale=(high - low) / 2 or 1.0)
 
     def walled(self) -> _Map:
         if not (self.is_probit and self.is_normal):
@@ -48,9 +62,9 @@ def _map_for(prior: Prior, nominal: float, keeps_flat: bool) -> _Map:
     if prior.is_logarithmic and lo > 0 and hi < math.inf:
         return _Map(
             math.log(lo), math.log(hi / lo), True, True, is_normal=prior.family == "loguniform"
-        )
+        ).fitted(prior)
     if hi - lo < math.inf:
-        return _Map(lo, hi - lo, True, is_normal=prior.family == "uniform")
+        return _Map(lo, hi - lo, True, is_normal=prior.family == "uniform").fitted(prior)
     if hi == math.inf and (prior.family, lo) in (("normal", -math.inf), ("lognormal", 0)):
         return _Map(prior.args[0], prior.args[1], False, prior.is_logarithmic, is_normal=True)
     base, sign = (lo, 1.0) if lo > -math.inf else (hi, -1.0)
@@ -114,8 +128,9 @@ class Coordinates:
     def place(self, z: Reals, needs_slopes: bool = True) -> Placed:
         """`z` must be within the walls. Without `needs_slopes`, `stretch` may be left empty."""
         shape, probit, exponential = self._map, self._probit, self._exponential
+        inner = shape.shift + shape.scale * z if self._others else z
         y = z.copy()
-        y[..., probit] = special.ndtr(z[..., probit])
+        y[..., probit] = special.ndtr(inner[..., probit])
         y = shape.centre + shape.width * y
         grown = self._sign * np.exp(np.minimum(y[..., exponential], _MAX_EXPONENT))
         x = y.copy()
@@ -127,11 +142,12 @@ class Coordinates:
         if not (needs_slopes or self._others):
             return Placed(x, np.empty(0), energy, slope)
         stretch = np.empty_like(z)
-        stretch[...] = shape.width
-        stretch[..., probit] *= np.exp(-0.5 * z[..., probit] ** 2 - _HALF_LOG_TAU)
+        stretch[...] = shape.width * shape.scale
+        stretch[..., probit] *= np.exp(-0.5 * inner[..., probit] ** 2 - _HALF_LOG_TAU)
         others = (..., self._others)
         if self._others:
-            slope[others] = (z * shape.is_probit - stretch * shape.is_exponential)[others]
+            bend = inner * shape.scale * shape.is_probit
+            slope[others] = (bend - stretch * shape.is_exponential)[others]
         stretch[..., exponential] *= grown
         if not self._others:
             return Placed(x, stretch, energy, slope)
@@ -150,8 +166,9 @@ class Coordinates:
         centre, width, is_probit, is_exponential, base, sign, *_ = self._map
         y = np.where(is_exponential, np.log(np.maximum(sign * (natural - base), 1e-300)), natural)
         share = (y - centre) / width
-        z = np.where(is_probit, special.ndtri(share.clip(1e-9, 1 - 1e-9)), share)
-        return np.asarray(z.clip(1e-9 - self.walls, self.walls - 1e-9))
+        inner = np.where(is_probit, special.ndtri(share.clip(_INSIDE, 1 - _INSIDE)), share)
+        z = (inner - self._map.shift) / self._map.scale
+        return np.asarray(z.clip(_INSIDE - self.walls, self.walls - _INSIDE))
 
     def draw(self, rng: np.random.Generator, count: int) -> Reals:
         """From the prior or, where that is improper, from around the model's own value."""

@@ -11,6 +11,7 @@ import math
 import numpy as np
 
 from rxnc.runtime.kernel import Reals
+from rxnc.runtime.likelihood import Detail
 from rxnc.runtime.mcmc import landmarks
 from rxnc.runtime.mcmc.lockstep import DIVERGENCE, Lockstep
 from rxnc.runtime.mcmc.posterior import Flags, Probe, root_of_inverse
@@ -42,8 +43,13 @@ class Hmc(Sampler):
     has_walls = True
 
     def tune_at_start(self, probe: Probe, z: Reals) -> Tuning:
-        curvatures = curvature_at(probe, z) + pressure(probe.posterior.coordinates.walls, z)
-        curvature = curvatures.mean(axis=0)
+        _, _, gradients, curvatures = probe.smooth(z, Detail.CURVATURE)
+        # Chains may start on a wall that nothing presses them to.
+        pressed = np.minimum(
+            pressure(probe.posterior.coordinates.walls, z),
+            (np.asarray(gradients) ** 2).mean(axis=0),
+        )
+        curvature = np.asarray(curvatures).mean(axis=0) + pressed
         return {
             "curvature": curvature,
             "covariance": np.zeros_like(curvature),

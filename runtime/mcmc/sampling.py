@@ -6,6 +6,7 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -45,7 +46,7 @@ _LONGEST_WARMING, _STAND_IN_ROUNDS = 4, 3
 _FIRST_CHECK_ROUNDS, _CHECK_GROWTH = 4, 1.2
 _MAX_KEPT, _MAX_CALMINGS = 2048, 12
 _POPULATIONS, _PARTICLES, _MAX_PARTICLES, _EVIDENCE_ERROR = 8, 512, 2**15, 0.03
-_LARGEST_FOR_SMC = 30
+_LARGEST_FOR_SMC, _SMALL, _SMALL_IF_CUT, _PATIENCE = 30, 5, 10, 100_000
 
 
 class Request(NamedTuple):
@@ -171,7 +172,10 @@ class _Run:
             if may_retune and _is_rough(latest) and latest["divergences"] >= 4:
                 self._tuning, calmings = sampler.calmed(self._tuning), calmings + 1
                 # Draws with a few divergences are diluted sooner than they are replaced.
-                kept = [] if _is_rough(figures, allowance=3) else kept
+                if _is_rough(figures, allowance=3):
+                    if calmings % 3 == 0:
+                        yield self._judged(kept, figures, is_last=False)
+                    kept = []
                 calmed_at = len(kept)
             elif length >= due or control.stop_reason:
                 yield self._judged(
@@ -203,9 +207,6 @@ class _Run:
         return sample
 
     def _leaves_out_a_mode(self, natural: Reals) -> bool:
-        """Only given starts, or few chains, can leave a known optimum without a chain."""
-        if self._request.start is None and len(natural) >= self._sampler.chains:
-            return False
         posterior = self._unwalled
         if self._optima is None:
             try:
@@ -213,10 +214,11 @@ class _Run:
             except ExperimentError:
                 # A start is often given because no draw from the prior has any density.
                 return False
-        return judging.leaves_out_a_mode(
-            Probe(posterior, self._control.unlimited()),
-            self._optima,
-            posterior.coordinates.of(natural),
+        probe, z = Probe(posterior, self._control.unlimited()), posterior.coordinates.of(natural)
+        # Only given starts, or few chains, can leave an outlying optimum without a chain.
+        is_narrow = self._request.start is not None or len(natural) < self._sampler.chains
+        return judging.passes_modes_by(probe, self._optima, z) or (
+            is_narrow and judging.leaves_out_a_mode(probe, self._optima, z)
         )
 
 
@@ -246,17 +248,27 @@ def by_chains(
     posterior: Posterior,
     request: Request,
     control: Control,
+    is_worth_particles: bool = False,
 ) -> Sample:
+    """If the chains are slow and it `is_worth_particles`, those get one try."""
     probe = Probe(posterior, control)
     for sample in _Run(method, sampler, probe, request).samples():
         is_hopeless = sample.is_split or sample.runaways
         if not sample.complaints or is_hopeless or request.draws or control.stop_reason:
             break
+        if is_worth_particles and probe.counts["evaluations"] > _PATIENCE:
+            is_worth_particles = False
+            with suppress(ExperimentError):
+                other = by_particles(posterior, Request(), control, 4 * _PARTICLES)
+                if not other.complaints:
+                    return other
     sample.data = sample.data or judging.in_data_space(probe, sample.natural)
     return sample
 
 
-def by_particles(posterior: Posterior, request: Request, control: Control) -> Sample:
+def by_particles(
+    posterior: Posterior, request: Request, control: Control, most: int = _MAX_PARTICLES
+) -> Sample:
     """With ever more particles, until the diagnostics pass and the evidence is precise."""
     probe, memo, sample = Probe(posterior, control), control.memo(), None
     particles, count = request.draws or _PARTICLES, request.chains or _POPULATIONS
@@ -283,17 +295,19 @@ def by_particles(posterior: Posterior, request: Request, control: Control) -> Sa
         sample = judge("smc", probe, z, [missed] * is_partial, is_last=True)
         sample.figures = {"log_evidence": log_evidence, "log_evidence_error": error}
         is_done = not sample.complaints and not error > _EVIDENCE_ERROR
-        if is_done or request.draws or particles >= _MAX_PARTICLES or control.stop_reason:
+        if is_done or request.draws or particles >= most or control.stop_reason:
             return sample
         particles *= 2 if error < 1.5 * _EVIDENCE_ERROR else 4
 
 
 def automatically(posterior: Posterior, request: Request, control: Control) -> Sample:
-    """HMC, unless its chains find modes that they cannot cross and particles may."""
+    """HMC, unless its chains find modes that they cannot cross and particles may, or are slow on a
+    small problem: gradients show neither cliffs nor a constraint."""
     has_fallback = (
         posterior.size <= _LARGEST_FOR_SMC and not posterior.coordinates.is_improper.any()
     )
-    sample = by_chains("hmc", Hmc(), posterior, request, control)
+    is_small = posterior.size <= (_SMALL if posterior.constraint is None else _SMALL_IF_CUT)
+    sample = by_chains("hmc", Hmc(), posterior, request, control, has_fallback and is_small)
     if not sample.complaints or not has_fallback or request.draws or control.stop_reason:
         return sample
     try:

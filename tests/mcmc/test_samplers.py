@@ -171,6 +171,50 @@ def test_jumps_give_modes_of_unlike_widths_their_shares():
     assert_follows(found, 0, stats.uniform(-0.9, 1), levels=[0.9])
 
 
+def test_more_modes_than_chains_are_not_called_converged():
+    found = sample("hmc", lambda x: 30 * np.sin(9 * x), [Prior.of("uniform", -5, 5)])
+    assert "another mode" in found.complaints[0]
+
+
+def test_chains_leave_a_bound_that_they_start_on():
+    found = sample(
+        "hmc", lambda x: 0 * x, [Prior.of("uniform", 0, 1)], start=np.zeros((1, 1)), draws=100
+    )
+    assert_follows(found, 0, stats.uniform())
+
+
+def test_priors_that_fill_little_of_their_range():
+    priors = [
+        Prior.of("normal", 0, 1e-3, lo=-10, hi=100),
+        Prior.of("lognormal", 0, 0.01, lo=1e-5, hi=1e3),
+    ]
+    found = sample("hmc", lambda x: 0 * x, priors, draws=200)
+    assert not found.complaints
+    assert_follows(found, 0, stats.norm(0, 1e-3))
+    assert_follows(found, 1, stats.lognorm(0.01))
+
+
+def test_particles_take_over_from_chains_that_a_constraint_slows(monkeypatch):
+    monkeypatch.setattr(sampling, "_PATIENCE", 1000)
+    priors = [Prior.of("uniform", 0, 1)]
+    found = sample(
+        "auto", lambda x: 0 * x, priors, constraint=lambda x, _: abs(x[:, 0] - 0.5) < 0.005
+    )
+    assert (found.method, found.complaints) == ("smc", [])
+    assert_follows(found, 0, stats.uniform(0.495, 0.01))
+
+
+def test_chains_that_run_off_together_are_called_that():
+    def residuals(x):
+        return (x[:, :1] / x[:, 1:] - 1) * 10
+
+    far = np.full((1, 2), 1e259)
+    found = sample(
+        "dram", residuals, [Prior.of("flat", 0, np.inf)] * 2, start=far, draws=20, warmup=0
+    )
+    assert found.runaways == ["a", "b"]
+
+
 def test_a_posterior_that_piles_up_against_its_bound():
     found = sample("hmc", lambda x: (x - 11) / 0.05, [Prior.of("uniform", 0, 10)] * 2)
     assert not found.complaints
