@@ -5,6 +5,7 @@ import argparse
 import subprocess
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ CLOCK = Path(__file__).parents[1] / "examples" / "clock" / "converged.rxn"
 PROBLEMS = ("Boehm_JProteomeRes2014", "Elowitz_Nature2000")
 
 
-def roadrunner_iterations(path, names, iterations=1000):
+def roadrunner_iterations(path, names, iterations=3000):
     """A second, on one core. Only the proposal, the solve and the sum of squares are timed."""
     runner, rng = roadrunner.RoadRunner(str(path)), np.random.default_rng(1)
     runner.integrator.relative_tolerance, runner.integrator.absolute_tolerance = 1e-4, 1e-8
@@ -39,9 +40,10 @@ def dram_row(data):
     model = rxnc.load(CLOCK)
     pilot = model.infer(method="dram", start="declared", warmup=200, draws=10, seed=1)
     start = {name: draws[:, -1] for name, draws in pilot.draws.items()}
-    result = model.infer(method="dram", start=start, warmup=2000, draws=200, thin=10, seed=1)
-    ours = result.iterations * result.chains / result.seconds
-    theirs = roadrunner_iterations(data / "clock" / "clock28.xml", list(result.draws))
+    peer = partial(roadrunner_iterations, data / "clock" / "clock28.xml", list(start))
+    before = peer()
+    result = model.infer(method="dram", start=start, warmup=10_000, draws=200, thin=50, seed=1)
+    ours, theirs = result.iterations * result.chains / result.seconds, (before + peer()) / 2
     return [f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.0f}"]
 
 
@@ -49,12 +51,14 @@ def problem_row(data, name, arguments):
     path = data / "petab-problems" / name / f"{name}.yaml"
     model = rxnc.load(path)
     model.infer(draws=8, warmup=8, start="declared", time_limit=5, seed=1)
+    began = time.process_time()
     result = model.infer(time_limit=arguments.seconds, seed=1)
+    cores = (time.process_time() - began) / result.seconds
     least = min(row["ess"] for row in result.summary.values())
     rhat = max(row["rhat"] for row in result.summary.values())
     row = [name, f"{least / result.seconds:.2f}", f"{rhat:.3f}", result.converged]
     if not arguments.peer:
-        return [*row, "", ""]
+        return [*row, "", "", ""]
     script = Path(__file__).with_name("samplers_peer.py")
     with tempfile.TemporaryDirectory() as scratch:
         saved = Path(scratch, "draws.npz")
@@ -74,7 +78,8 @@ def problem_row(data, name, arguments):
         if draws.ndim
     }
     best = max(rates, key=rates.get)
-    return [*row, f"{rates[best]:.2f} ({best})", f"{least / result.seconds / rates[best]:.1f}"]
+    ratio = least / result.seconds / rates[best]
+    return [*row, f"{rates[best]:.3f} ({best})", f"{ratio:.1f}", f"{ratio / cores:.1f}"]
 
 
 def main():
@@ -82,7 +87,7 @@ def main():
     parser.add_argument("data", type=Path, help="the folder of the public test sets")
     parser.add_argument("--peer", help="a Python that has pyPESTO and AMICI")
     parser.add_argument("--builds", default="build/amici", help="where AMICI keeps its models")
-    parser.add_argument("--seconds", type=float, default=30, help="for each problem and each side")
+    parser.add_argument("--seconds", type=float, default=60, help="for each problem and each side")
     arguments = parser.parse_args()
     print_table(
         ["DRAM, iterations a second", "Around libRoadRunner", "Ratio"], [dram_row(arguments.data)]
@@ -94,6 +99,7 @@ def main():
         "Converged",
         "pyPESTO's best",
         "Ratio",
+        "By CPU time",
     ]
     print_table(heading, [problem_row(arguments.data, name, arguments) for name in PROBLEMS])
 
