@@ -24,8 +24,6 @@ _MOST_WORDS = 2**22
 """Of one call's results, and of the tangents that a thread keeps."""
 _PRIMAL_COST = 2
 """What a run costs before it has any directions of its own, in directions."""
-_NO_GRADIENT = "the gradient is not finite"
-_NO_POINTS = np.empty(0, np.intp)
 
 
 class Labels(NamedTuple):
@@ -49,33 +47,6 @@ def _shares(solutions: int, directions: int, lanes: int, least: int) -> int:
         return -(-solutions * shares // lanes) * (_PRIMAL_COST - (-directions // shares))
 
     return min(range(least, max(directions, least) + 1), key=cost)
-
-
-def _arrays(result: Evaluation) -> list[Reals]:
-    found = result.nllh, result.chi2, result.gradient, result.curvature
-    return [array for array in found if array is not None]
-
-
-def _not_finite(result: Evaluation) -> NDArray[np.intp]:
-    """The points whose derivatives are not."""
-    is_finite = [np.isfinite(array) for array in _arrays(result)[2:]]
-    if all(x.all() for x in is_finite):
-        return _NO_POINTS
-    return np.flatnonzero(~np.hstack([x.reshape(len(x), -1) for x in is_finite]).all(axis=1))
-
-
-def _replace_points(result: Evaluation, places: list[int], others: Evaluation) -> None:
-    for array, part in zip(_arrays(result), _arrays(others), strict=True):
-        array[places] = part
-    for i in places:
-        result.failures.pop(i, None)
-    result.failures |= {places[i]: why for i, why in others.failures.items()}
-
-
-def _fail(result: Evaluation, failures: dict[int, str]) -> None:
-    result.failures |= failures
-    for i, array in enumerate(_arrays(result)):
-        array[list(failures)] = math.inf if i < 2 else 0.0
 
 
 @dataclass(eq=False)
@@ -136,12 +107,9 @@ class CompiledLikelihood:
         if len(points) <= (most := max(_MOST_WORDS // words // 8, 1) * 8):
             return self._evaluate(points, detail, control)
         starts = range(0, len(points), most)
-        parts = [self._evaluate(points[i : i + most], detail, control) for i in starts]
-        arrays: list[Any] = [np.concatenate(x) for x in zip(*map(_arrays, parts), strict=True)]
-        joined = Evaluation(*arrays)
-        for start, part in zip(starts, parts, strict=True):
-            joined.failures |= {start + i: why for i, why in part.failures.items()}
-        return joined
+        return Evaluation.stacked(
+            [self._evaluate(points[i : i + most], detail, control) for i in starts]
+        )
 
     def _evaluate(self, points: Reals, detail: Detail, control: Control) -> Evaluation:
         if detail == Detail.VALUE:
@@ -158,9 +126,9 @@ class CompiledLikelihood:
         if not methods:
             return self._by_differences(points, detail, control)
         result = self._by_kernel(methods[0], points, detail, control)
-        if len(unsure := _not_finite(result)):
+        if unsure := result.without_derivatives():
             again = self._with_derivatives(methods[1:], points[unsure], detail, control)
-            _replace_points(result, unsure.tolist(), again)
+            result.replace_points(unsure, again)
         return result
 
     def _by_kernel(self, mode: str, points: Reals, detail: Detail, control: Control) -> Evaluation:
@@ -181,12 +149,12 @@ class CompiledLikelihood:
             totals[:, 0], totals[:, 1], totals[:, 2:] if detail else None, curvature
         )
         if scores.outcomes is not None:
-            _fail(result, self._failures(scorer, scores, control))
+            result.fail(self._failures(scorer, scores, control))
             # The lanes share one tape, which another point may have filled.
             is_crowded = (scores.outcomes["status"] == Status.NEEDS_MEMORY).any(axis=0)
             for i in np.flatnonzero(is_crowded & (len(points) > 1)).tolist():
                 alone = self._by_kernel(mode, points[i : i + 1], detail, control)
-                _replace_points(result, [i], alone)
+                result.replace_points([i], alone)
         return result
 
     def _shares(self, scorer: Scorer, count: int) -> int:
@@ -210,9 +178,7 @@ class CompiledLikelihood:
             result.gradient[i] = differences.gradient(self._precise, points[i], control)
             if result.curvature is not None:
                 result.curvature[i] = differences.curvature(self._precise, points[i], control)
-        why = control.stop_reason or _NO_GRADIENT
-        _fail(result, dict.fromkeys(_not_finite(result).tolist(), why))
-        return result
+        return result.finished(control.stop_reason)
 
     def _failures(self, scorer: Scorer, scores: Scores, control: Control) -> dict[int, str]:
         assert scores.outcomes is not None

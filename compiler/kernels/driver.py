@@ -30,6 +30,10 @@ def write_kernel(request: Request, target: Target) -> tuple[Code, Manifest]:
         from rxnc.compiler.kernels.measurements import driver as scoring
 
         return scoring.write(request, target)
+    if request.choice("legs"):
+        from rxnc.compiler.kernels.legs import LegDriver
+
+        return LegDriver(*prepare(request, target, Run)).write()
     return Driver(*prepare(request, target, Run)).write()
 
 
@@ -42,10 +46,12 @@ def prepare(request: Request, target: Target, kind: type[R]) -> tuple[R, Choice]
 
 
 class Driver:
+    recording = Recorder
+
     def __init__(self, run: Run, choice: Choice) -> None:
         self.run, self.code = run, run.code
         self.query = Query(run)
-        self.recorder = Recorder(run) if run.request.recorded else None
+        self.recorder = self.recording(run) if run.request.recorded else None
         run.observers = [*self.query.observers, *filter(None, [self.recorder])]
         exprs = [*run.system.expressions(), *run.request.values, *run.request.recorded]
         self.history = None
@@ -75,7 +81,7 @@ class Driver:
         run, code = self.run, self.code
         with code.range(run.argument("budget")):
             with code.when(~run.occupied.value):
-                starting, has_new_inputs = roster.claim(run)
+                starting, has_new_inputs = self._claim()
                 with code.when(~run.occupied.value.any()):
                     code.leave(Progress.DONE)
                 with code.when(starting):
@@ -88,6 +94,9 @@ class Driver:
         code.leave(Progress.YIELDED)
         with setup:
             run.constants.write_setup(starting, run.occupied.value)
+
+    def _claim(self) -> tuple[Value, Value]:
+        return roster.claim(self.run)
 
     def _start(self, lanes: Value) -> None:
         run = self.run

@@ -8,18 +8,19 @@ from rxnc.compiler.codegen.code import Code
 from rxnc.compiler.codegen.lanes import INT, REAL, fma, select
 from rxnc.compiler.codegen.target import Target
 
-POINTERS = 5
 _NEGLIGIBLE = 1e-280
 """Smaller probabilities become 0, since subnormal numbers are very slow."""
 
 
 def write(entries: int, lanes: int, target: Target) -> Code:
     """The arguments are: [states, steps]; the columns of each row's `entries`; their values in
-    each lane; two weights for each step; and [4][states][lanes]. The first of those four holds the
-    vector and the second is scratch. The last two gain the weighted sums of the vector's images."""
-    code = Code.kernel(target, lanes, POINTERS)
-    sizes, columns, weights = code.pointer(0, INT), code.pointer(1, INT), code.pointer(3, REAL)
-    matrix, vectors = (replace(code.pointer(i, REAL), per_lane=True, stride=lanes) for i in (2, 4))
+    each lane; [steps][2][lanes] of weights; and [4][states][lanes]. The first of those four holds
+    the vector and the second is scratch. The last two gain the weighted sums of its images."""
+    code = Code.kernel(target, lanes, 5)
+    sizes, columns = code.pointer(0, INT), code.pointer(1, INT)
+    matrix, weights, vectors = (
+        replace(code.pointer(i, REAL), per_lane=True, stride=lanes) for i in (2, 3, 4)
+    )
     states = sizes[0]
     with code.range(sizes[1]) as step:
         old, new = (step & 1) * states, (~step & 1) * states

@@ -70,8 +70,8 @@ def likelihood_for(
         return likelihood_of(plan.variants, problem, names, options)
 
     from rxnc.estimators.binding import Binding
-    from rxnc.estimators.differences import Independent
     from rxnc.estimators.filtering import FilterLikelihood
+    from rxnc.estimators.independent import Independent
     from rxnc.estimators.projection import ProjectionLikelihood
 
     def part(method: str) -> Likelihood:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -15,9 +16,9 @@ from rxnc.compiler.ir.expr import TIME, Expr, find, state
 from rxnc.data.correlations import Places
 from rxnc.estimators.binding import Binding, Reading, unsupported
 from rxnc.estimators.courses import sensor_of
-from rxnc.estimators.differences import Stencil
 from rxnc.estimators.moments import drift_of
 from rxnc.estimators.two_stage import rough_path, sizes_of
+from rxnc.runtime.differences import Stencil
 from rxnc.runtime.kernel import Reals
 
 _DEGREE, _NODES = 4, 3
@@ -46,7 +47,9 @@ class _Basis:
 
     def at(self, coefficients: Reals, order: int) -> Reals:
         """...[time], from ...[spline]"""
-        return np.asarray((coefficients[..., self.places] * self.shapes[order]).sum(-1))
+        return np.asarray(
+            np.einsum("...tk,tk->...t", coefficients.take(self.places, -1), self.shapes[order])
+        )
 
 
 class _Rows(NamedTuple):
@@ -67,18 +70,26 @@ class _Block(NamedTuple):
     component, which makes the normal equations banded."""
 
     rows: slice
+    components: list[int]
+    alike: int
+    """So many rows in turn have the same columns."""
     columns: Places
-    pairs: tuple[Places, ...]
-    """Of entries in a row whose products fall in the lower triangle."""
+    pairs: Places
+    """Of entries in a row, those whose products fall in the lower triangle."""
     in_bands: Places
 
 
-def _block(rows: _Rows, first: int, size: int, count: int) -> _Block:
-    places = rows.basis.places * size
-    columns = np.hstack([places[:, :0], *(places + node.value % size for node in rows.partials)])
-    later, earlier = pairs = np.nonzero(columns[0, :, None] >= columns[0])
+def _block(rows: _Rows, first: int, alike: int, size: int, count: int) -> _Block:
+    places = rows.basis.places[::alike] * size
+    components = sorted({node.value % size for node in rows.partials})
+    columns = np.hstack([places[:, :0], *(places + i for i in components)])
+    is_lower = columns[0, :, None] >= columns[0]
+    later, earlier = np.nonzero(is_lower)
     in_bands = (columns[:, later] - columns[:, earlier]) * count + columns[:, earlier]
-    return _Block(slice(first, first + len(places)), columns.ravel(), pairs, in_bands.ravel())
+    mine = slice(first, first + len(rows.basis.places))
+    return _Block(
+        mine, components, alike, columns.ravel(), np.flatnonzero(is_lower), in_bands.ravel()
+    )
 
 
 class Curve:
@@ -122,7 +133,10 @@ class Curve:
         self._read = [find("state", rows.formula) for rows in self._all]
         firsts = itertools.accumulate((len(rows.basis.times) for rows in self._all), initial=0)
         count = size * (len(knots) - _DEGREE - 1)
-        self._blocks = [_block(x, i, size, count) for x, i in zip(self._all, firsts, strict=False)]
+        self._blocks = [
+            _block(x, i, _NODES if x.basis is inside else 1, size, count)
+            for x, i in zip(self._all, firsts, strict=False)
+        ]
 
     @property
     def _middles(self) -> Reals:
@@ -168,30 +182,41 @@ class Curve:
         )
 
     def _jacobian(self, coefficients: Reals, point: Reals, weights: Reals) -> list[Reals]:
-        """The entries of each of `_blocks`."""
+        """The entries of each of `_blocks`, as [rows that are alike][row][column]."""
         found = []
         for rows, read, block in zip(self._all, self._read, self._blocks, strict=True):
             leaves, shapes = self.leaves(rows, read, coefficients, point[None]), rows.basis.shapes
-            parts = [
-                np.ravel(evaluate(partial, leaves))[:, None] * shapes[node.value // self.size]
-                for node, partial in rows.partials.items()
-            ]
-            entries = np.hstack([shapes[0][:, :0], *parts]) * weights[block.rows, None]
-            found.append(np.where(np.isfinite(entries), entries, 0.0))
+            entries = np.zeros((len(block.components), *shapes[0].shape))
+            for node, partial in rows.partials.items():
+                order, component = divmod(node.value, self.size)
+                slopes = np.ravel(evaluate(partial, leaves)) * weights[block.rows]
+                slopes[~np.isfinite(slopes)] = 0.0
+                entries[block.components.index(component)] += slopes[:, None] * shapes[order]
+            shape = len(shapes[0]) // block.alike, block.alike, len(entries) * (_DEGREE + 1)
+            found.append(entries.transpose(1, 0, 2).reshape(shape))
         return found
 
-    def _undoing(self, jacobian: list[Reals], changes: Reals, count: int) -> Reals:
-        """For each row of changes to the residuals, the least-squares step that undoes it."""
-        from scipy.linalg import solveh_banded
+    def _factor(self, jacobian: list[Reals], count: int) -> Reals:
+        """The Cholesky factor of the normal equations."""
+        from scipy.linalg import cholesky_banded
 
-        bands, right = np.zeros((_DEGREE + 1) * self.size * count), np.zeros((len(changes), count))
+        bands = np.zeros((_DEGREE + 1) * self.size * count)
         for entries, block in zip(jacobian, self._blocks, strict=True):
-            products = entries[:, block.pairs[0]] * entries[:, block.pairs[1]]
+            products = (entries.mT @ entries).reshape(len(entries), -1).take(block.pairs, axis=1)
             bands += np.bincount(block.in_bands, products.ravel(), len(bands))
-            for mine, change in zip(right, changes[:, block.rows, None], strict=True):
-                mine += np.bincount(block.columns, (entries * change).ravel(), count)
         bands[:count] *= 1 + 1e-13
-        found = solveh_banded(bands.reshape(-1, count), right.T, lower=True)
+        return np.asarray(cholesky_banded(bands.reshape(-1, count), lower=True))
+
+    def _undoing(self, jacobian: list[Reals], factor: Reals, changes: Reals) -> Reals:
+        """For each row of changes to the residuals, the least-squares step that undoes it."""
+        from scipy.linalg import cho_solve_banded
+
+        right = np.zeros((len(changes), factor.shape[1]))
+        for entries, block in zip(jacobian, self._blocks, strict=True):
+            for mine, change in zip(right, changes[:, block.rows], strict=True):
+                pulls = np.einsum("pr,prc->pc", change.reshape(entries.shape[:2]), entries)
+                mine += np.bincount(block.columns, pulls.ravel(), len(mine))
+        found = cho_solve_banded((factor, True), right.T)
         return np.asarray(-found.T.reshape(len(changes), -1, self.size).transpose(0, 2, 1))
 
     def solve(
@@ -210,16 +235,16 @@ class Curve:
         try:
             for _ in range(_INNER_STEPS):
                 jacobian, cost = self._jacobian(coefficients, point, weights), residuals @ residuals
-                (step,) = self._undoing(jacobian, residuals[None], coefficients.size)
+                factor = self._factor(jacobian, coefficients.size)
+                (step,) = self._undoing(jacobian, factor, residuals[None])
                 for length in 0.3 ** np.arange(8):
                     if (found := weighted(coefficients + length * step)) @ found <= cost:
                         coefficients, residuals = coefficients + length * step, found
                         break
                 if cost - residuals @ residuals < 1e-3 + 1e-6 * cost:
                     break
-            around = self._residuals(coefficients, stencil.points[0])
-            return coefficients, self._undoing(
-                jacobian, weights * stencil.slopes(around[None])[0], coefficients.size
-            )
+            residuals_at = functools.partial(self._residuals, coefficients)
+            (slopes,) = stencil.slopes(residuals_at(stencil.points[0])[None], residuals_at)
+            return coefficients, self._undoing(jacobian, factor, weights * slopes)
         except (np.linalg.LinAlgError, ValueError):
             return None

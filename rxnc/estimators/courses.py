@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import functools
 import math
 from typing import NamedTuple
 
@@ -10,7 +12,8 @@ import numpy as np
 from rxnc.compiler.ir.evaluate import evaluate
 from rxnc.compiler.ir.expr import ZERO, Expr, constant, find, make, total
 from rxnc.compiler.kernels.measurements.noise import MEASURED
-from rxnc.estimators.binding import Binding, Reading, input_node, unsupported
+from rxnc.data.correlations import Places
+from rxnc.estimators.binding import Binding, Reading, unsupported
 from rxnc.estimators.moments import jacobian
 from rxnc.runtime.kernel import Reals
 
@@ -67,6 +70,8 @@ class Courses:
         self.sensor_of = [
             keys.index((x.series.observable, s)) for x, s in zip(readings, own, strict=True)
         ]
+        self.sensor_of_each = np.repeat(self.sensor_of, [len(x.places) for x in readings])
+        """For each measurement."""
         table = np.vstack([_steps(reading) for reading in readings])
         if not np.isfinite(table).all():
             raise unsupported(f"{binding.method} cannot honour measurements at time `inf`")
@@ -76,22 +81,33 @@ class Courses:
         self.conditions, self.times = steps[:, 0].astype(int), steps[:, 2]
         is_first = np.append(True, (steps[1:, :2] != steps[:-1, :2]).any(1))
         self.firsts, self.cells = np.flatnonzero(is_first), np.cumsum(is_first) - 1
+        self.counts = np.bincount(self.cells)
+        """Of each cell's steps."""
         self.starts = np.where(is_first, 0.0, np.roll(self.times, 1))
-        ranks = np.arange(len(steps)) - self.firsts[self.cells]
-        order = np.argsort(ranks, kind="stable")
-        self.rounds = np.split(order, np.flatnonzero(np.diff(ranks[order])) + 1)
-        """Every cell's first step, then every second one, and so on."""
+
+    @functools.cached_property
+    def _inputs(self) -> tuple[Reals, dict[Expr, Places]]:
+        """[condition][entry] where that is a number, and the places of each other formula."""
+        binding, varying = self.binding, collections.defaultdict(list)
+        initial = [component.initial for component in binding.system.components]
+        width = len(next(iter(binding.inputs.values()))) + len(initial)
+        fixed = np.zeros((max(binding.inputs) + 1, width))
+        for condition, exprs in binding.inputs.items():
+            for k, expr in enumerate([*exprs, *(binding.bound(condition, x) for x in initial)]):
+                if find("symbol", expr):
+                    varying[expr].append((condition, k))
+                else:
+                    fixed[condition, k] = evaluate(expr)
+        return fixed, {expr: np.array(places).T for expr, places in varying.items()}
 
     def inputs(self, points: Reals) -> Reals:
         """[point][cell][the model's inputs, then its initial state]"""
-        binding, free = self.binding, self.binding.free(points, 0)
-        initial = [component.initial for component in binding.system.components]
-        width = len(next(iter(binding.inputs.values()))) + len(initial)
-        found = np.empty((len(points), max(binding.inputs) + 1, width))
-        for condition, exprs in binding.inputs.items():
-            leaves = {input_node(k): evaluate(x, free) for k, x in enumerate(exprs)}
-            for k, column in enumerate([*leaves.values(), *(evaluate(x, leaves) for x in initial)]):
-                found[:, condition, k] = column
+        (fixed, varying), free = self._inputs, self.binding.free(points, 0)
+        found = fixed[None].repeat(len(points), axis=0)
+        for expr, (conditions, columns) in varying.items():
+            found[:, conditions, columns] = (free[expr] if expr in free else evaluate(expr, free))[
+                :, None
+            ]
         return found[:, self.conditions[self.firsts]]
 
     def columns(self, points: Reals) -> Reals:

@@ -9,18 +9,21 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rxnc.compiler.ir.evaluate import evaluate
 from rxnc.compiler.ir.expr import ZERO, constant, state
 from rxnc.compiler.ir.roots import dot
+from rxnc.compiler.kernels import smoother
 from rxnc.estimators.binding import Binding
 from rxnc.estimators.courses import Courses
-from rxnc.estimators.differences import NormalLikelihood, Scores
+from rxnc.estimators.loops import compiled
 from rxnc.estimators.moments import Moments, jacobian
+from rxnc.estimators.normal import NormalLikelihood, Scores
 from rxnc.estimators.two_stage import rough_path, sizes_of
 from rxnc.options import Options
 from rxnc.runtime.control import Control
@@ -99,7 +102,7 @@ class _Hidden:
         courses, size, shape = self.courses, len(self.sizes), before.shape[:2]
         intervals = np.broadcast_to(np.column_stack([courses.starts, self.lengths]), (*shape, 2))
         rows = np.concatenate([inputs, intervals, before * self.sizes], axis=2)
-        found = self._moments.solve(rows.reshape(-1, rows.shape[2]), control)[0].reshape(*shape, -1)
+        found = self._moments.solve(rows.reshape(-1, rows.shape[2]), control).reshape(*shape, -1)
         slopes = found[..., -size * size :].reshape(*shape, size, size)
         added = self.lengths[:, None, None] / courses.times.max() * np.diag(noise)
         return (
@@ -108,8 +111,8 @@ class _Hidden:
             found[..., self._spread] / np.outer(self.sizes, self.sizes) + added,
         )
 
-    def measured(self, points: Reals, here: Reals) -> tuple[Reals, Reals, Reals]:
-        """[point][measurement]...: its gap from the mean, its variance and the mean's slopes."""
+    def measured(self, points: Reals, here: Reals) -> Reals:
+        """[point][measurement][its gap from the mean, its variance, then the mean's slopes]"""
         binding, free = self.binding, self.binding.free(points)
         found = np.empty((len(points), binding.measurements, 2 + len(self.sizes)))
         for reading, exprs in zip(binding.readings, self._formulas, strict=True):
@@ -117,48 +120,48 @@ class _Hidden:
             leaves = free | reading.leaves(free)
             leaves |= {state(i): states[..., i] for i in range(len(self.sizes))}
             for k, expr in enumerate(exprs):
-                found[:, reading.places, k] = evaluate(expr, leaves)
-        return found[..., 0], found[..., 1], found[..., 2:] * self.sizes
+                found[:, reading.first : reading.first + states.shape[1], k] = evaluate(
+                    expr, leaves
+                )
+        found[..., 2:] *= self.sizes
+        return found
 
     def expectation(self, point: Reals, noise: Reals, path: Reals, control: Control) -> _Posterior:
         """The filter and the smoother work on departures from `path`."""
         courses = self.courses
         inputs, before, here = self.placed(point[None], path)
         ahead, slopes, added = (x[0] for x in self.transitions(inputs, before, noise, control))
-        sensors = np.repeat(courses.sensor_of, [len(x.places) for x in self.binding.readings])
-        shape, where = (len(path), len(courses.sensors)), (courses.step_of, sensors)
-        gaps, variances = np.zeros(shape), np.full(shape, 1 / (2 * math.pi))
-        views = np.zeros((*shape, len(self.sizes)))
-        gaps[where], variances[where], views[where] = (
-            x[0] for x in self.measured(point[None], here)
-        )
-        variances += 1e-14 * (views**2).sum(2)
-        errors = variances[:, :, None] * np.eye(shape[1])
-        shift, spread = ahead - here[0], added.copy()
-        mean, covariance, nllh = np.zeros(shift.shape), np.zeros(spread.shape), 0.0
-        if not all(np.isfinite(x).all() for x in (shift, slopes, added, gaps, variances, views)):
+        size, where = len(self.sizes), (courses.step_of, courses.sensor_of_each)
+        # A sensor that measured nothing has no slopes, and a density of 1.
+        table = np.zeros((len(path), len(courses.sensors), 2 + size))
+        table[..., 1] = 1 / (2 * math.pi)
+        table[where] = self.measured(point[None], here)[0]
+        table[..., 1] += 1e-14 * (table[..., 2:] ** 2).sum(2)
+        priors = np.ascontiguousarray(np.hstack([(ahead - here[0])[:, None], added]))
+        laws, follows = np.zeros(priors.shape), np.ones(len(path), np.int64)
+        mean, covariance, follows[courses.firsts] = laws[:, 0], laws[:, 1:], 0
+        if not all(np.isfinite(x).all() for x in (priors, slopes, table)):
             return _Posterior(path, covariance, covariance, math.inf)
-        for rank, steps in enumerate(courses.rounds):
-            if rank:
-                shift[steps] += _times(slopes[steps], mean[steps - 1])
-                spread[steps] += slopes[steps] @ covariance[steps - 1] @ slopes[steps].mT
-            view, prior = views[steps], spread[steps]
-            total = view @ prior @ view.mT + errors[steps]
-            inverse, news = np.linalg.inv(total), gaps[steps] - _times(view, shift[steps])
-            gain = prior @ view.mT @ inverse
-            mean[steps] = shift[steps] + _times(gain, news)
-            kept = np.eye(len(self.sizes)) - gain @ view
-            covariance[steps] = kept @ prior @ kept.mT + gain @ errors[steps] @ gain.mT
-            _, log_volumes = np.linalg.slogdet(2 * math.pi * total)
-            nllh += (news * _times(inverse, news)).sum() + log_volumes.sum()
-        gains = np.roll(covariance, 1, axis=0) @ slopes.mT @ np.linalg.pinv(spread, 1e-14, True)
+
+        def sweep(write: Callable[..., Any], matrices: Reals) -> None:
+            sizes, scratch = (
+                np.array([len(path), size, table.shape[1]]),
+                np.zeros((2, size + 1, size)),
+            )
+            matrices = np.ascontiguousarray(matrices)
+            compiled(write)(sizes, follows, matrices, priors, laws, table, scratch)
+
+        sweep(smoother.forward, slopes)
+        news, variances = table[..., 0], table[..., 1]
+        nllh = (news**2 / variances + np.log(2 * math.pi * np.abs(variances))).sum() / 2
+        if not np.isfinite(nllh):
+            return _Posterior(path, covariance, covariance, math.inf)
+        inverses = np.linalg.pinv(priors[:, 1:], 1e-14, True)
+        gains = np.roll(covariance, 1, axis=0) @ slopes.mT @ inverses
         gains[courses.firsts] = 0.0
-        for steps in courses.rounds[:0:-1]:
-            gain = gains[steps]
-            mean[steps - 1] += _times(gain, mean[steps] - shift[steps])
-            covariance[steps - 1] += gain @ (covariance[steps] - spread[steps]) @ gain.mT
+        sweep(smoother.backward, gains)
         smoothed = np.where(self.is_amount, np.maximum(here[0] + mean, 0), here[0] + mean)
-        return _Posterior(smoothed, covariance, gains @ covariance, nllh / 2)
+        return _Posterior(smoothed, covariance, gains @ covariance, nllh)
 
 
 class _Expected(NormalLikelihood):
@@ -187,7 +190,8 @@ class _Expected(NormalLikelihood):
         values, vectors = np.linalg.eigh(np.where(is_sound, added, 0.0))
         whitening = vectors / np.sqrt(values)[..., None, :] @ vectors.mT
         nllh = (whitening @ square * whitening).sum((1, 2, 3)) + np.log(values).sum((1, 2))
-        gaps, variances, views = self._hidden.measured(points, here)
+        found = self._hidden.measured(points, here)
+        gaps, variances, views = found[..., 0], found[..., 1], found[..., 2:]
         doubt = self._posterior.covariance[self._hidden.courses.step_of]
         squares = gaps**2 + (views * _times(doubt, views)).sum(2)
         # An exact measurement is part of the state, and has no term of its own.

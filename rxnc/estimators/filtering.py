@@ -10,8 +10,8 @@ from rxnc.compiler.ir.expr import ZERO, Expr, make, state, substitute
 from rxnc.compiler.ir.roots import dot
 from rxnc.estimators.binding import Binding
 from rxnc.estimators.courses import Courses, Sensor
-from rxnc.estimators.differences import NormalLikelihood, Scores
 from rxnc.estimators.moments import Matrix, Moments, jacobian
+from rxnc.estimators.normal import NormalLikelihood, Scores
 from rxnc.options import Options
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import KernelProvider, Reals
@@ -23,8 +23,8 @@ _REPORTED = 4
 
 
 class FilterLikelihood(NormalLikelihood):
-    """One call of the kernel takes every cell at every point to its next measurements, and takes
-    those into account. Predictions are of each measurement given the ones before it."""
+    """A run of the kernel is one cell at one point. Each of its legs goes to the next measurements
+    and takes those into account. Predictions are of each measurement given the ones before it."""
 
     def __init__(
         self, binding: Binding, floors: Reals | float, provider: KernelProvider, options: Options
@@ -42,36 +42,40 @@ class FilterLikelihood(NormalLikelihood):
             mean, covariance, report = _updated(own, mean, covariance, moments.covariance)
             reports += report
         mean = [make("max", x, 0) if i in moments.floored else x for i, x in enumerate(mean)]
-        moments.finish(initial, [*mean, *(covariance[i][j] for i, j in moments.pairs), *reports])
-        sizes = [len(reading.places) for reading in binding.readings]
-        self._sensor_of = np.repeat(courses.sensor_of, sizes)
+        slots, carried = moments.slots, tuple(x.value for x in initial)
+        listed = (slots, slots + 1, *range(carried[-1] + 1, moments.inputs))
+        moments.take_inputs(2)
+        recorded = [*mean, *(covariance[i][j] for i, j in moments.pairs), *reports]
+        moments.finish(initial, recorded, legs=(carried, listed))
+        self._places = courses.step_of * len(courses.sensors) + courses.sensor_of_each
+        self._shared_legs = None
+        columns_vary = (isinstance(x, list) for r in binding.readings for x in r.columns.values())
+        if not any(columns_vary):
+            self._shared_legs = self._legs(np.zeros((1, len(self.names))))
+
+    def _legs(self, points: Reals) -> Reals:
+        """[point and step][its start, its length, then each sensor's columns]"""
+        courses = self._courses
+        intervals = np.column_stack([courses.starts, courses.times - courses.starts])
+        columns = courses.columns(points)
+        intervals = np.tile(intervals, (len(points), 1))
+        return np.hstack([intervals, columns.reshape(len(intervals), columns.shape[2])])
 
     def _filter(self, points: Reals, control: Control) -> tuple[Reals, dict[int, str]]:
         """[what is reported][point][measurement]"""
         courses, moments, count = self._courses, self._moments, len(points)
-        inputs, columns, slots = courses.inputs(points), courses.columns(points), moments.slots
-        carried = len(moments.equations)
+        inputs, slots, steps = courses.inputs(points), moments.slots, len(courses.times)
         rows = np.zeros((count, len(courses.firsts), moments.inputs))
         rows[..., :slots] = inputs[..., :slots]
         rows[..., slots + 2 : slots + 2 + moments.size] = inputs[..., slots:]
-        intervals = np.column_stack([courses.starts, courses.times - courses.starts])
-        reports = np.full((count, len(courses.times), len(courses.sensors) * _REPORTED), math.nan)
-        failures: dict[int, str] = {}
-        for steps in courses.rounds:
-            cells = courses.cells[steps]
-            mine = rows[:, cells]
-            mine[..., slots : slots + 2] = intervals[steps]
-            mine[..., slots + 2 + carried :] = columns[:, steps]
-            found, failed = moments.solve(mine.reshape(-1, moments.inputs), control)
-            found = found.reshape(count, len(steps), found.shape[1])
-            rows[:, cells, slots + 2 : slots + 2 + carried] = found[..., :carried]
-            reports[:, steps] = found[..., carried:]
-            if failed:
-                failures = {row // len(steps): why for row, why in failed.items()} | failures
-            if len(failures) == count:
-                break
-        by_sensor = reports.reshape(*reports.shape[:2], len(courses.sensors), _REPORTED)
-        return by_sensor[:, courses.step_of, self._sensor_of].transpose(2, 0, 1), failures
+        rows[..., -2], rows[..., -1] = courses.firsts, courses.counts
+        if (legs := self._shared_legs) is None:
+            legs = self._legs(points)
+            rows[..., -2] += steps * np.arange(count)[:, None]
+        reports, failed = moments.follow(rows.reshape(-1, moments.inputs), legs, control)
+        failures = {row // len(courses.firsts): why for row, why in reversed(failed.items())}
+        reports = reports.reshape(count, steps * len(courses.sensors), _REPORTED)
+        return reports.take(self._places, axis=1).transpose(2, 0, 1), failures
 
     def scores(self, points: Reals, control: Control) -> Scores:
         (costs, residuals, mean, sd), failures = self._filter(points, control)

@@ -84,7 +84,7 @@ class Moments:
         self.inputs += count
         return list(map(input_node, range(self.inputs - count, self.inputs)))
 
-    def finish(self, initial: Sequence[Expr], recorded: Sequence[Expr]) -> None:
+    def finish(self, initial: Sequence[Expr], recorded: Sequence[Expr], **choices: Any) -> None:
         """`initial` has an entry for each of `equations`, and `recorded` is read at the end."""
         start, length = input_node(self.slots), input_node(self.slots + 1)
         clock: Mapping[Expr, Expr] = {TIME: start + length * TIME}
@@ -95,7 +95,8 @@ class Moments:
         )
         system = System("ode", components, (), (), rounds_counts=False, keeps_traces=False)
         recorded = tuple(substitute(x, clock) for x in recorded)
-        self._request = Request(system, self.inputs, (), recorded, choices=self._options.choices)
+        chosen = (*self._options.choices, *choices.items())
+        self._request = Request(system, self.inputs, (), recorded, choices=chosen)
 
     @cached_property
     def _kernel(self) -> Kernel:
@@ -104,20 +105,42 @@ class Moments:
     def __getstate__(self) -> dict[str, Any]:
         return {key: x for key, x in vars(self).items() if key != "_kernel"}
 
-    def solve(self, rows: Reals, control: Control) -> tuple[Reals, dict[int, str]]:
-        """What is recorded for each row, which is NaN if it failed, and why each did."""
-        manifest, options = self._kernel.manifest, self._options
-        settings = options.settings_for(manifest)
-        task = Task(rows, settings, np.ones(1), 0, options.max_steps or _MAX_STEPS, runs_per_row=1)
-        runs = Runs(self._kernel, task, control, keeps_failures=True)
-        found, failures = np.full((len(rows), manifest.recorded), math.nan), {}
+    def solve(self, rows: Reals, control: Control) -> Reals:
+        """What is recorded for each row, which is NaN if it failed."""
+        found = np.full((len(rows), self._kernel.manifest.recorded), math.nan)
+        for batch in self._runs(rows, 1, None, control).take(len(rows)):
+            is_sound = batch.finished[:, None]
+            np.copyto(found[batch.first :][: batch.size], batch.samples[:, 0], where=is_sound)
+        return found
+
+    def follow(self, rows: Reals, legs: Reals, control: Control) -> tuple[Reals, dict[int, str]]:
+        """For a kernel with legs, whose listed inputs are `legs`. It gives the samples of all legs
+        of each row in turn, which are NaN from a failure onwards, and why each row failed."""
+        counts, manifest = rows[:, -1].astype(int), self._kernel.manifest
+        runs = self._runs(rows, most := counts.max(initial=1), legs, control)
+        found, failures = np.full((counts.sum(), manifest.recorded), math.nan), {}
+        firsts = counts.cumsum() - counts
         for batch in runs.take(len(rows)):
-            found[batch.first : batch.first + batch.size] = batch.samples[:, 0]
+            if batch.is_clean and batch.size == len(rows) and batch.size * most == len(found):
+                return batch.samples.reshape(found.shape), {}
+            mine = slice(batch.first, batch.first + batch.size)
+            done = counts[mine].copy()
             for i in np.flatnonzero(~batch.finished).tolist():
-                row, why = batch.first + i, control.stop_reason or "it took too many steps"
-                if batch.outcomes[i]["status"] == Status.FAILED:
-                    outcome = batch.outcomes[i].copy()
-                    outcome["time"] = rows[row, self.slots : self.slots + 2] @ [1, outcome["time"]]
-                    why = str(explain(manifest, outcome))
-                found[row], failures[row] = math.nan, why
+                row, outcome = batch.first + i, batch.outcomes[i].copy()
+                done[i], failures[row] = 0, control.stop_reason or "it took too many steps"
+                if outcome["status"] in (Status.FAILED, Status.STEP_LIMIT):
+                    done[i] = outcome["events"]
+                if outcome["status"] == Status.FAILED:
+                    start, length = legs[int(rows[row, -2]) + done[i], :2]
+                    outcome["time"] = start + length * outcome["time"]
+                    failures[row] = str(explain(manifest, outcome))
+            run = np.repeat(np.arange(batch.size), done)
+            leg = np.arange(len(run)) - (np.cumsum(done) - done)[run]
+            found[firsts[mine][run] + leg] = batch.samples[run, leg]
         return found, failures | dict.fromkeys(range(runs.taken, len(rows)), str(runs.stopped))
+
+    def _runs(self, rows: Reals, most_legs: int, legs: Reals | None, control: Control) -> Runs:
+        kernel, options = self._kernel, self._options
+        settings, steps = options.settings_for(kernel.manifest), options.max_steps or _MAX_STEPS
+        task = Task(rows, settings, np.ones(most_legs), 0, steps, runs_per_row=1, trace=legs)
+        return Runs(kernel, task, control, keeps_failures=True)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,45 +14,30 @@ from scipy import sparse
 
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.evaluate import evaluate
-from rxnc.compiler.ir.expr import TIME, Expr, find, make, state, substitute, total
-from rxnc.compiler.kernels.measurements.noise import MEASURED
+from rxnc.compiler.ir.expr import TIME, Expr, find, state, substitute, total
 from rxnc.data.correlations import Places
-from rxnc.data.noise import density_terms
 from rxnc.estimators.binding import Binding, Reading, unsupported
-from rxnc.estimators.master import MAX_STATES, Chain, Lattice, Move, ProjectionError, TooLargeError
+from rxnc.estimators.master import (
+    MAX_STATES,
+    Chain,
+    Failures,
+    Flags,
+    Lattice,
+    Move,
+    ProjectionError,
+    TooLargeError,
+)
+from rxnc.estimators.snapshots import Part, Snapshot, formulas_of, snapshots_of
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
 
 _UNLIKELY = 1e-12
 """Below this probability of a cell, the tolerance is absolute."""
 _GROWTH, _MOST_LEVELS = 1.4, 36
-_REMEMBERED_STATES, _BLOCK = 10**6, 2**20
-
-Flags = NDArray[np.bool_]
+_REMEMBERED_STATES, _BLOCK, _CACHED = 10**6, 2**20, 2**16
 
 
-class _Part(NamedTuple):
-    """One observable of a snapshot's distinct cells."""
-
-    reading: Reading
-    cost: Expr
-    mean: Expr
-    sd: Expr
-    rows: Places
-    """For each distinct cell, one of the series' measurements, or -1."""
-    members: Places
-    kinds: Places
-    """All its measurements at this time, and which distinct cell each is of."""
-
-
-class _Snapshot(NamedTuple):
-    time: float
-    parts: list[_Part]
-    repeats: Places
-    """How many cells have each distinct set of measurements."""
-
-
-class _Box:
+class Box:
     """A lattice, with the distinct values that it gives to the observed species."""
 
     def __init__(self, lattice: Lattice, kept: list[int], observed: list[int]) -> None:
@@ -59,7 +46,17 @@ class _Box:
         seen, where = np.unique(counts[:, list(map(kept.index, observed))], False, True, axis=0)
         self.seen = {state(i): seen[:, k, None] for k, i in enumerate(observed)}
         self.margin = sparse.csr_array((np.ones(len(counts)), (where.ravel(), range(len(counts)))))
+        self.moments: dict[int, tuple[Reals, Reals]] = {}
         self.densities: dict[float, tuple[Any, Reals]] = {}
+
+
+class Solution(NamedTuple):
+    """Of the points for which one box is the first that is large enough."""
+
+    box: Box
+    places: Places
+    distributions: list[Reals]
+    """At each snapshot."""
 
 
 class Population:
@@ -77,7 +74,7 @@ class Population:
         def bound(expr: Expr) -> Expr:
             return substitute(binding.bound(condition, expr), still)
 
-        formulas = [tuple(map(bound, _formulas(reading))) for reading in readings]
+        formulas = [tuple(map(bound, formulas_of(reading))) for reading in readings]
         self._observed = _components(*itertools.chain(*formulas))
         rates = [(bound(system.propensity(c)), c) for c in system.channels]
         kept: list[int] = []
@@ -89,23 +86,27 @@ class Population:
         if not kept:
             raise error("no observed column depends on a species that reactions change")
         self._kept, self._rates = kept, [a for a, _ in active]
-        self._channels = [c.name for _, c in active]
         if any("time" in rate.varies for rate in self._rates):
             raise unsupported(f"{binding.method} cannot honour rates that depend on `time`")
         self._moves = [
             Move(
+                c.name,
                 tuple(dict(c.reactants).get(i, 0) for i in kept),
                 tuple(round(evaluate(dict(c.changes).get(i, total([])))) for i in kept),
             )
             for _, c in active
         ]
         self._start = tuple(self._initial_count(condition, i) for i in kept)
-        self.snapshots = _snapshots(readings, formulas)
-        self._is_fixed = not find("symbol", *(cost for cost, _, _ in formulas)) and not any(
-            isinstance(column, list) for x in readings for column in x.columns.values()
-        )
+        self.snapshots = snapshots_of(readings, formulas)
+        self._times = [snapshot.time for snapshot in self.snapshots]
+        self.repeats = np.concatenate([x.repeats for x in self.snapshots]).astype(float)
+        """Of the distinct cells of all snapshots in turn."""
+        columns = (x for r in readings for x in r.columns.values() if isinstance(x, list))
+        read = {x.value for x in find("symbol", *itertools.chain(*formulas, *map(set, columns)))}
+        self._of_noise = [i for i, name in enumerate(binding.names) if name in read]
+        """The parameters that affect how a state is measured."""
         self._levels = np.array([self._first_level(i, readings, formulas) for i in kept])
-        self._boxes: dict[tuple[int, ...], _Box | None] = {}
+        self._boxes: dict[tuple[int, ...], Box | None] = {}
 
     def _initial_count(self, condition: int, index: int) -> int:
         system = self._binding.system
@@ -137,11 +138,11 @@ class Population:
                 levels.append(int(np.argmax(reach > 1.2 * reading.series.values.max())))
         return max(levels)
 
-    def _box(self, levels: Any) -> _Box:
+    def _box(self, levels: Any) -> Box:
         key, boxes = tuple(levels.tolist()), self._boxes
         if (box := boxes.get(key)) is None and key not in boxes:
             lattice = Lattice(self._start, self._moves, self._tops(levels).tolist())
-            box = None if lattice.is_too_large else _Box(lattice, self._kept, self._observed)
+            box = None if lattice.is_too_large else Box(lattice, self._kept, self._observed)
             if sum(len(x.lattice.states) for x in list(boxes.values()) if x) > _REMEMBERED_STATES:
                 self._boxes = {levels: x for levels, x in list(boxes.items()) if x is None}
             self._boxes[key] = box
@@ -152,188 +153,189 @@ class Population:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_boxes": {}}
 
-    def _chain(self, box: _Box, points: Reals) -> Chain:
-        leaves = self._binding.free(points) | box.leaves
-        rates = np.empty((len(box.lattice.states), len(self._rates), len(points)))
+    def _chain(self, box: Box, points: Reals) -> Chain:
+        """`points` is [point][neighbour][parameter]."""
+        count, width, size = points.shape
+        leaves = self._binding.free(points.reshape(count * width, size)) | box.leaves
+        rates = np.empty((count * width, len(self._rates), len(box.lattice.states)))
         for k, rate in enumerate(self._rates):
-            rates[:, k].T[...] = evaluate(rate, leaves)
-        return Chain(box.lattice, rates)
+            rates[:, k] = evaluate(rate, leaves)
+        return Chain(box.lattice, rates.reshape(count, width, *rates.shape[1:]))
 
-    def _distributions(self, chain: Chain, control: Control) -> tuple[list[Reals], list[Reals]]:
-        """At each snapshot, with what has left by each side. It ends early if too much has."""
-        times = [snapshot.time for snapshot in self.snapshots]
-        chain.require_affordable(max((t for t in times if t < math.inf), default=0))
-        here, lost, now = chain.start(), np.zeros(len(self._kept)), 0.0
-        found, losses = [], []
-        for time in times:
-            if time == math.inf:
-                here = chain.eventually()
-                lost = (chain.outflow > 0) @ here[:, 0]
-                self._require_sound(chain, here[:, 0])
-            for piece in chain.pieces(time - now) if time < math.inf else ():
-                control.attend(0, None)
-                if control.stop_reason:
-                    raise ProjectionError(control.stop_reason)
-                here, stays = chain.advance(here, piece)
-                lost = lost + chain.outflow @ stays
-                self._require_sound(chain, stays / piece)
-                if lost.sum() > 2 * self._tolerance:
-                    return [], [lost]
-            found.append(here)
-            losses.append(lost)
-            now = time
-        return found, losses
+    def _density(
+        self, box: Box, snapshot: Snapshot, points: Reals, cells: slice = slice(None)
+    ) -> tuple[Reals, Reals]:
+        """[point][observed state][distinct cell], over each cell's greatest, and those costs."""
+        free = self._binding.free(points, 2)
+        costs = np.zeros((len(points), box.margin.shape[0], len(snapshot.repeats[cells])))
+        for part in snapshot.parts:
+            if (present := (rows := part.rows[cells]) >= 0).any():
+                leaves = free | box.seen | part.reading.leaves(free, rows[present])
+                costs[..., slice(None) if present.all() else present] += evaluate(part.cost, leaves)
+        costs[np.isnan(costs)] = math.inf
+        least = costs.min(1, keepdims=True)
+        return np.exp(np.where(least == math.inf, 0.0, least) - costs), least
 
-    def _require_sound(self, chain: Chain, shares: Reals) -> None:
-        if (weights := shares @ chain.is_faulty[:, :, 0]).max() > 0:
-            raise ProjectionError(
-                f"`{self._channels[weights.argmax()]}` has a propensity that is negative or not a "
-                "number, or would make a count negative"
-            )
+    def _fixed_density(self, box: Box, snapshot: Snapshot, point: Reals) -> tuple[Any, Reals]:
+        """[distinct cell][observed state] as a sparse matrix, and the costs."""
+        if snapshot.time not in box.densities:
+            size, blocks, costs = max(_BLOCK // box.margin.shape[0], 1), [], []
+            for first in range(0, len(snapshot.repeats), size):
+                density, least = self._density(
+                    box, snapshot, point[None], slice(first, first + size)
+                )
+                blocks.append(sparse.csr_array(density[0].T))
+                costs.append(least.ravel())
+            box.densities[snapshot.time] = sparse.vstack(blocks, "csr"), np.concatenate(costs)
+        return box.densities[snapshot.time]
 
-    def _density(self, box: _Box, snapshot: _Snapshot, point: Reals) -> tuple[Any, Reals]:
-        """[distinct cell][observed state], over the row's greatest, and the costs of those."""
-        if snapshot.time in box.densities:
-            return box.densities[snapshot.time]
-        free, count = self._free(point), len(snapshot.repeats)
-        size, blocks, least = max(_BLOCK // box.margin.shape[0], 1), [], []
-        for first in range(0, count, size):
-            costs = np.zeros((box.margin.shape[0], min(size, count - first)))
-            for part in snapshot.parts:
-                if (present := (rows := part.rows[first : first + size]) >= 0).any():
-                    leaves = free | box.seen | part.reading.leaves(free, rows[present])
-                    costs[:, present] += evaluate(part.cost, leaves)
-            costs[np.isnan(costs)] = math.inf
-            least.append(costs.min(0))
-            blocks.append(np.exp(np.nan_to_num(least[-1] - costs, nan=-math.inf)).T)
-            if self._is_fixed:
-                blocks[-1] = sparse.csr_array(blocks[-1])
-        matrix = sparse.vstack(blocks, "csr") if self._is_fixed else np.vstack(blocks)
-        if self._is_fixed:
-            box.densities[snapshot.time] = matrix, np.concatenate(least)
-        return matrix, np.concatenate(least)
+    def _chances(
+        self, box: Box, snapshot: Snapshot, points: Reals, shares: Reals
+    ) -> tuple[Reals, Reals]:
+        """[point][distribution][distinct cell], from [point][distribution][state]. They are over
+        a scale for each cell, whose negative logarithms follow."""
+        seen, cells = box.margin @ shares.reshape(-1, shares.shape[2]).T, len(snapshot.repeats)
+        if not self._of_noise:
+            matrix, least = self._fixed_density(box, snapshot, points[0])
+            return (matrix @ seen).T.reshape(*shares.shape[:2], cells), least
+        seen = np.ascontiguousarray(seen.T).reshape(*shares.shape[:2], -1)
+        found, scales = np.empty((*shares.shape[:2], cells)), np.empty((len(points), 1, cells))
+        alike = collections.defaultdict(list)
+        for i, key in enumerate(points[:, self._of_noise]):
+            alike[key.tobytes()].append(i)
+        groups, size = list(alike.values()), max(_CACHED // (seen.shape[2] * cells), 1)
+        for block in (groups[i : i + size] for i in range(0, len(groups), size)):
+            densities = self._density(box, snapshot, points[[group[0] for group in block]])
+            for group, density, least in zip(block, *densities, strict=True):
+                found[group], scales[group] = seen[group] @ density, least
+        return found, scales
 
-    def _free(self, point: Reals) -> dict[Expr, Reals]:
-        return {name: x[0] for name, x in self._binding.free(point[None]).items()}
-
-    def settle(self, point: Reals, control: Control) -> tuple[_Box, list[Reals]]:
-        """The first box that is large enough, with the distribution at each snapshot."""
-        levels = self._levels
-        while True:
-            chain = self._chain(box := self._box(levels), point[None])
-            found, losses = self._distributions(chain, control)
-            if not found:
-                leaks = losses[0] / losses[0].sum()
-                levels = levels + (leaks > 1e-3) + (losses[0] > 0.01)
+    def settle(self, points: Reals, failures: Failures, control: Control) -> Iterator[Solution]:
+        """The points that are in none of the solutions are in `failures`, or are added to them."""
+        waiting = {tuple(self._levels): [i for i in range(len(points)) if i not in failures]}
+        while waiting:
+            # Boxes only grow, so no more points will come to the least of them.
+            levels = min(waiting)
+            places = np.array(waiting.pop(levels), int)
+            try:
+                box = self._box(np.array(levels))
+            except TooLargeError as why:
+                failures |= dict.fromkeys(places.tolist(), why)
                 continue
-            is_short = np.zeros(len(levels), bool)
-            for snapshot, here, lost in zip(self.snapshots, found, losses, strict=True):
-                is_short |= self._short_sides(box, chain, snapshot, point, here[:, 0], lost)
-            if not is_short.any():
-                return box, found
-            levels = levels + is_short
+            size = self._points_at_once(box)
+            for mine in (places[i : i + size] for i in range(0, len(places), size)):
+                found, growth, failed = self._try(box, points[mine], control)
+                failures |= {int(mine[i]): why for i, why in failed.items()}
+                is_sound = np.array([i not in failed for i in range(len(mine))])
+                for i in np.flatnonzero(is_sound & growth.any(1)):
+                    waiting.setdefault(tuple(levels + growth[i]), []).append(mine[i])
+                if (is_done := is_sound & ~growth.any(1)).any():
+                    yield Solution(box, mine[is_done], [x[is_done] for x in found])
+
+    def _points_at_once(self, box: Box) -> int:
+        states, entries = box.lattice.sources.shape
+        cells, width = len(self.repeats), 1 + 2 * len(self._binding.names)
+        words = max(states * (entries + len(self.snapshots)), cells) * width
+        moments = box.margin.shape[0] * max(len(x.repeats) for x in self.snapshots)
+        return int(max(_BLOCK // max(words, moments // 8), 1))
+
+    def _try(
+        self, box: Box, points: Reals, control: Control
+    ) -> tuple[list[Reals], NDArray[np.int64], Failures]:
+        """The distributions, and by how many levels each point needs each side to grow."""
+        chain = self._chain(box, points[:, None])
+        found, losses, is_whole, failures = chain.evolve(self._times, 2 * self._tolerance, control)
+        leaks = losses[-1] / losses[-1].sum(1, keepdims=True)
+        growth = (leaks > 1e-3).astype(np.int64) + (losses[-1] > 0.01)
+        if len(mine := np.flatnonzero(is_whole)):
+            is_edge, is_short = chain.outflow[mine] > 0, np.zeros(growth[mine].shape, bool)
+            for snapshot, here, lost in zip(self.snapshots, found, losses[:, mine], strict=True):
+                sides, failed = self._short_sides(
+                    box, snapshot, points[mine], here[mine], is_edge, lost
+                )
+                is_short |= sides
+                failures = {int(mine[i]): why for i, why in failed.items()} | failures
+            growth[mine] = is_short
+        return found, growth, failures
 
     def _short_sides(
-        self, box: _Box, chain: Chain, snapshot: _Snapshot, point: Reals, here: Reals, lost: Reals
-    ) -> Flags:
-        density, _ = self._density(box, snapshot, point)
-        edges = (chain.outflow > 0).T * here[:, None]
-        chances = density @ (box.margin @ np.column_stack([here, edges]))
-        allowed = self._tolerance * max(chances[:, 0].min(), _UNLIKELY) / len(lost)
+        self, box: Box, snapshot: Snapshot, points: Reals, here: Reals, is_edge: Flags, lost: Reals
+    ) -> tuple[Flags, Failures]:
+        edges, failures = is_edge * here, Failures()
+        chances, _ = self._chances(box, snapshot, points, np.concatenate([here, edges], axis=1))
+        least = chances[:, :1].min(2)
+        is_short = lost > self._tolerance * np.maximum(least, _UNLIKELY) / lost.shape[1]
+        if least.min() >= _UNLIKELY:
+            return is_short, failures
         # A cell that is explained by states at the edge may be explained better beyond it.
-        is_edgy = (chances[:, 1:] > self._tolerance * chances[:, :1]).any(0)
-        is_short = (lost > allowed) | (is_edgy & (lost > 0) & (chances[:, 0].min() < _UNLIKELY))
-        if not (is_short.any() or chances[:, 0].all()):
-            is_open = edges.any(0) & np.isin(self._kept, self._observed)
+        is_edgy = (chances[:, 1:] > self._tolerance * chances[:, :1]).any(2)
+        is_short |= is_edgy & (lost > 0) & (least < _UNLIKELY)
+        for i in np.flatnonzero(~is_short.any(1) & (least[:, 0] == 0)).tolist():
+            is_short[i] = edges[i].any(1) & np.isin(self._kept, self._observed)
             is_beyond = any(
-                part.reading.series.values[part.members].max() > self._means(box, part, point).max()
+                part.reading.series.values[part.members].max()
+                > self._moments(box, part, points[i : i + 1])[0].max()
                 for part in snapshot.parts
             )
-            if is_beyond and is_open.any():
-                return np.asarray(is_open)
-            part = next(x for x in snapshot.parts if x.rows[chances[:, 0].argmin()] >= 0)
-            series, row = part.reading.series, part.rows[chances[:, 0].argmin()]
-            raise ProjectionError(
-                f"the model gives no chance to the cell of `{series.dataset}` that has "
-                f"`{series.observable}` = {series.values[row]:g} at time {snapshot.time:g}"
-            )
-        return np.asarray(is_short)
+            if not (is_beyond and is_short[i].any()):
+                cell = chances[i, 0].argmin()
+                part = next(x for x in snapshot.parts if x.rows[cell] >= 0)
+                series, row = part.reading.series, part.rows[cell]
+                failures[i] = ProjectionError(
+                    f"the model gives no chance to the cell of `{series.dataset}` that has "
+                    f"`{series.observable}` = {series.values[row]:g} at time {snapshot.time:g}"
+                )
+        return is_short, failures
 
-    def _means(self, box: _Box, part: _Part, point: Reals, of: Expr | None = None) -> Reals:
-        """[observed state][distinct cell, or just one]"""
-        free = self._free(point)
+    def _moments(self, box: Box, part: Part, points: Reals) -> tuple[Reals, Reals]:
+        """[point][observed state][distinct cell] for the mean and the sd. Points and cells have
+        one entry if they make no difference."""
+        if (known := box.moments.get(id(part))) is not None:
+            return known
+        free = self._binding.free(points, 2)
         leaves = {**free, **box.seen, **part.reading.leaves(free, part.rows[part.rows >= 0])}
-        leaves[TIME] = leaves[TIME][:1]
-        return np.zeros((box.margin.shape[0], 1)) + evaluate(of or part.mean, leaves)  # type: ignore[no-any-return]
+        leaves[TIME], blank = leaves[TIME][:1], np.zeros((1, box.margin.shape[0], 1))
+        found = blank + evaluate(part.mean, leaves), blank + evaluate(part.sd, leaves)
+        if found[0].size == found[1].size == blank.size and not self._of_noise:
+            box.moments[id(part)] = found
+        return found
 
-    def costs(self, box: _Box, first: list[Reals], points: Reals, control: Control) -> list[Reals]:
-        """For each snapshot, [distinct cell][point]. All points use the first one's box."""
-        chain = self._chain(box, points) if len(points) > 1 else None
-        found = self._distributions(chain, control)[0] if chain else first
-        costs = []
+    def costs(self, box: Box, found: list[Reals], points: Reals) -> Reals:
+        """[point][neighbour][distinct cell of each snapshot in turn]"""
+        flat, costs = points.reshape(math.prod(points.shape[:2]), points.shape[2]), []
         for snapshot, here in zip(self.snapshots, found, strict=True):
-            seen, columns = box.margin @ here, []
-            for k, point in enumerate(points[:1] if self._is_fixed else points):
-                density, least = self._density(box, snapshot, point)
-                mine = seen if self._is_fixed else seen[:, k : k + 1]
-                columns.append(least[:, None] - np.log(density @ mine))
-            costs.append(np.hstack(columns))
-            if chain:
-                is_faulty = np.asarray(chain.is_faulty.any(1))
-                costs[-1][:, (is_faulty & ~is_faulty[:, :1]).any(0)] = math.nan
-        return costs
+            chances, least = self._chances(box, snapshot, flat, here.reshape(len(flat), 1, -1))
+            costs.append(least - np.log(chances))
+        # A sum's rounding follows the layout, which must not depend on the number of points.
+        return np.ascontiguousarray(np.concatenate(costs, axis=2)).reshape(*points.shape[:2], -1)
 
-    def fill_moments(self, box: _Box, found: list[Reals], point: Reals, out: Reals) -> None:
-        """The mean and the sd of each measurement."""
+    def costs_around(self, box: Box, points: Reals, control: Control) -> tuple[Reals, Failures]:
+        """Like `costs`, with each point's neighbours in its box."""
+        chain = self._chain(box, points)
+        found, _, is_whole, failures = chain.evolve(self._times, 2 * self._tolerance, control)
+        costs = self.costs(box, found, points)
+        costs[~is_whole] = math.nan
+        if chain.is_faulty is not None:
+            is_faulty = np.asarray(chain.is_faulty.any(2))
+            costs[(is_faulty & ~is_faulty[:, :1]).any(2)] = math.nan
+        return costs, failures
+
+    def fill_moments(self, solution: Solution, points: Reals, out: Reals) -> None:
+        """[the mean, the sd][point][measurement]"""
+        box, places, found = solution
         for snapshot, here in zip(self.snapshots, found, strict=True):
-            seen = box.margin @ here[:, 0]
+            seen = np.ascontiguousarray((box.margin @ here[:, 0].T).T)[:, None]
             for part in snapshot.parts:
-                means, sds = (self._means(box, part, point, x) for x in (part.mean, part.sd))
+                means, sds = self._moments(box, part, points[places])
                 mean = seen @ means
-                sd = np.sqrt(seen @ np.nan_to_num((means - mean) ** 2 + sds**2))
-                moments = np.zeros((2, len(part.rows)))
-                moments[0, part.rows >= 0], moments[1, part.rows >= 0] = mean, sd
-                out[:, part.reading.first + part.members] = moments[:, part.kinds]
+                squares = (means - mean) ** 2 + sds**2
+                sd = np.sqrt(seen @ np.nan_to_num(squares))
+                moments = np.zeros((2, len(places), len(part.rows)))
+                moments[0][:, part.rows >= 0], moments[1][:, part.rows >= 0] = mean[:, 0], sd[:, 0]
+                out[:, places[:, None], part.reading.first + part.members] = moments[
+                    ..., part.kinds
+                ]
 
 
 def _components(*exprs: Expr) -> list[int]:
     return sorted(node.value for node in find("state", *exprs))
-
-
-def _formulas(reading: Reading) -> tuple[Expr, Expr, Expr]:
-    """The negative log density, the mean and the sd."""
-    noise = reading.noise
-    if reading.is_exact:
-        gap = make("abs", MEASURED - noise.predicted)
-        is_equal = make("le", gap, 1e-9 * make("abs", noise.predicted))
-        return make("select", is_equal, 0, math.inf), noise.predicted, noise.sd
-    cost, is_scaled = density_terms(noise), noise.predicted is not reading.model.args[0]
-    if reading.model.family == "normal" and not is_scaled:
-        # Noise that is proportional to the signal vanishes with it.
-        at_zero = make("select", make("eq", MEASURED, noise.predicted), 0, math.inf)
-        cost = make("select", make("eq", noise.sd, 0), at_zero, cost)
-    is_relative = reading.model.family == "normal" and is_scaled
-    return cost, noise.predicted, noise.sd * noise.predicted if is_relative else noise.sd
-
-
-def _snapshots(readings: list[Reading], formulas: list[Any]) -> list[_Snapshot]:
-    found = []
-    for time in np.unique(np.concatenate([x.series.times for x in readings])).tolist():
-        members = [np.flatnonzero(x.series.times == time) for x in readings]
-        cells = np.unique(
-            np.concatenate([x.cells[m] for x, m in zip(readings, members, strict=True)])
-        )
-        rows, keys = np.full((len(readings), len(cells)), -1), []
-        for k, (reading, chosen) in enumerate(zip(readings, members, strict=True)):
-            rows[k, np.searchsorted(cells, reading.cells[chosen])] = chosen
-            for column in reading.columns.values():
-                labels = [x.digest for x in column] if isinstance(column, list) else column
-                keys.append(np.where(rows[k] < 0, -1, np.unique(labels, False, True)[1][rows[k]]))
-        _, firsts, kinds, repeats = np.unique(np.array(keys).T, True, True, True, axis=0)
-        parts = [
-            _Part(reading, cost, mean, sd, mine[firsts], mine[mine >= 0], kinds.ravel()[mine >= 0])
-            for reading, (cost, mean, sd), mine in zip(readings, formulas, rows, strict=True)
-            if mine.max() >= 0
-        ]
-        found.append(_Snapshot(time, parts, repeats))
-    return found

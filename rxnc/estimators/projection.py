@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
 import math
 
 import numpy as np
 
 from rxnc.data.correlations import Places
 from rxnc.estimators.binding import Binding, unsupported
-from rxnc.estimators.differences import Stencil, finished, stacked
-from rxnc.estimators.master import ProjectionError, TooLargeError
-from rxnc.estimators.population import Population
+from rxnc.estimators.master import Failures, TooLargeError
+from rxnc.estimators.population import Box, Population
 from rxnc.runtime.control import Control
+from rxnc.runtime.differences import Stencil
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.likelihood import Detail, Evaluation, Predictions
 
 TOLERANCE = 1e-6
 """Of each cell's likelihood, relative to itself."""
-_STEP = 1e-5
+_STEP, _MOST_NUMBERS = 1e-5, 2**20
 _CENTRED = 8
 """So many cells at one time have scores whose own mean can be told."""
 
@@ -33,70 +33,77 @@ class ProjectionLikelihood:
         self._measured = np.concatenate([x.series.values for x in binding.readings])
 
     def evaluate(self, points: Reals, detail: Detail, control: Control) -> Evaluation:
+        size = max(_MOST_NUMBERS // self.measurements, 1)
+        starts = range(0, max(len(points), 1), size)
         with np.errstate(all="ignore"):
-            found = [self._evaluate(point, detail, control) for point in points]
-        return stacked(found or [self._empty(0, detail)])
+            parts = [self._evaluate(points[i : i + size], detail, control) for i in starts]
+        return Evaluation.stacked(parts)
 
     def require_small(self, point: Reals, control: Control) -> None:
         """Refuses a search that would spend its time on finding out the same at every point."""
-        try:
-            with np.errstate(all="ignore"):
-                for population in self._populations:
-                    population.settle(point, control)
-        except TooLargeError as why:
+        if isinstance(why := self._moments(point[None], control)[1].get(0), TooLargeError):
             hint = "declare values nearer to the data, or approximate `with engine = cle`"
-            raise unsupported(f"at the declared values, {why}", hint=hint) from None
-        except ProjectionError:
-            return
+            raise unsupported(f"at the declared values, {why}", hint=hint)
 
-    def _empty(self, count: int, detail: Detail) -> Evaluation:
-        size = len(self.names)
-        shapes = [(count,), (count,), (count, size), (count, size, size)][: 2 + detail]
-        return Evaluation(*map(np.zeros, shapes))  # type: ignore[arg-type]
+    def _evaluate(self, points: Reals, detail: Detail, control: Control) -> Evaluation:
+        result, failures = Evaluation.zeros(points, detail), Failures()
+        moments = np.full((2, len(points), self.measurements), math.nan)
+        for population in self._populations:
+            for solution in population.settle(points, failures, control):
+                population.fill_moments(solution, points, moments)
+                box, places, found = solution
+                if not detail:
+                    costs = population.costs(box, found, points[places, None])
+                else:
+                    stencil = Stencil(points[places], _STEP, self._floors)
+                    costs, failed = population.costs_around(box, stencil.points, control)
+                    failures |= {int(places[i]): why for i, why in failed.items()}
+                    scores = stencil.slopes(
+                        costs, functools.partial(_costs_around, population, box, control)
+                    )
+                    _add_derivatives(result, places, scores, population)
+                result.nllh[places] += (costs[:, 0] * population.repeats).sum(1)
+        result.chi2 += (self._residuals(*moments) ** 2).sum(1)
+        result.failures = {i: str(why) for i, why in failures.items()}
+        return result.finished()
 
-    def _evaluate(self, point: Reals, detail: Detail, control: Control) -> Evaluation:
-        result, stencil = self._empty(1, detail), Stencil(point[None], _STEP, self._floors)
-        around, moments = stencil.points[0] if detail else point[None], self._moments()
-        try:
+    def _moments(self, points: Reals, control: Control) -> tuple[Reals, Failures]:
+        found, failures = np.full((2, len(points), self.measurements), math.nan), Failures()
+        with np.errstate(all="ignore"):
             for population in self._populations:
-                box, found = population.settle(point, control)
-                population.fill_moments(box, found, point, moments)
-                costs = population.costs(box, found, around, control)
-                for (_, _, repeats), cost in zip(population.snapshots, costs, strict=True):
-                    result.nllh += repeats @ cost[:, 0]
-                    if result.gradient is not None:
-                        scores = stencil.slopes(cost.T[None])[0]
-                        result.gradient += scores @ repeats
-                    if result.curvature is not None:
-                        result.curvature += _information(scores, repeats)
-        except ProjectionError as why:
-            result.failures[0] = str(why)
-        result.chi2 += (self._residuals(*moments) ** 2).sum()
-        return finished(result)
-
-    def _moments(self) -> Reals:
-        return np.full((2, self.measurements), math.nan)
+                # A point that fails under one condition still has predictions under the others.
+                mine = Failures()
+                for solution in population.settle(points, mine, control):
+                    population.fill_moments(solution, points, found)
+                failures = mine | failures
+        return found, failures
 
     def _residuals(self, mean: Reals, sd: Reals) -> Reals:
-        return np.where(sd == 0, 0.0, (self._measured - mean) / sd)
+        with np.errstate(all="ignore"):
+            return np.where(sd == 0, 0.0, (self._measured - mean) / sd)
 
     def predict(self, points: Reals, control: Control) -> Predictions:
         """The mean and the sd over the population of cells."""
-        found = np.array([self._moments() for _ in points])
-        with np.errstate(all="ignore"):
-            for (point, out), population in itertools.product(
-                zip(points, found, strict=True), self._populations
-            ):
-                try:
-                    population.fill_moments(*population.settle(point, control), point, out)
-                except ProjectionError:
-                    continue
-            mean, sd = found.transpose(1, 0, 2)
-            return self._binding.predictions(mean, sd, self._residuals(mean, sd))
+        mean, sd = self._moments(points, control)[0]
+        return self._binding.predictions(mean, sd, self._residuals(mean, sd))
 
 
-def _information(scores: Reals, repeats: Places) -> Reals:
-    """Far from the optimum the scores' mean is large, and says nothing about the curvature."""
-    if repeats.sum() >= _CENTRED:
-        scores = scores - (scores @ repeats / repeats.sum())[:, None]
-    return np.asarray(scores * repeats @ scores.T)
+def _costs_around(population: Population, box: Box, control: Control, points: Reals) -> Reals:
+    return np.asarray(population.costs_around(box, points[None], control)[0][0])
+
+
+def _add_derivatives(
+    result: Evaluation, places: Places, scores: Reals, population: Population
+) -> None:
+    """`scores` is [point][parameter][distinct cell]."""
+    assert result.gradient is not None
+    result.gradient[places] += (scores * population.repeats).sum(2)
+    if result.curvature is None:
+        return
+    sizes = [len(snapshot.repeats) for snapshot in population.snapshots]
+    firsts = np.cumsum(sizes) - sizes
+    cells = np.add.reduceat(population.repeats, firsts)
+    # Far from the optimum the scores' mean is large, and says nothing about the curvature.
+    means = np.add.reduceat(scores * population.repeats, firsts, axis=2) / cells
+    centred = scores - np.where(cells >= _CENTRED, means, 0.0).repeat(sizes, axis=2)
+    result.curvature[places] += centred * population.repeats @ centred.mT

@@ -16,8 +16,9 @@ from rxnc.compiler.ir.expr import find
 from rxnc.compiler.kernels.measurements.noise import MEASURED
 from rxnc.estimators.binding import Binding, unsupported
 from rxnc.estimators.collocation import Curve
-from rxnc.estimators.differences import NormalLikelihood, Scores, Stencil, stacked
+from rxnc.estimators.normal import NormalLikelihood, Scores
 from rxnc.runtime.control import Control
+from rxnc.runtime.differences import STEP, Stencil
 from rxnc.runtime.fitting.descent import DESCENTS, Ends, Goal
 from rxnc.runtime.fitting.objective import Objective
 from rxnc.runtime.kernel import Reals
@@ -36,7 +37,7 @@ class _Tangent(NormalLikelihood):
     def __init__(self, owner: Profiled, point: Reals) -> None:
         self.names, self.measurements, self.floors = owner.names, owner.measurements, owner.floors
         self._curves, self._point = owner.curves, point
-        stencil = Stencil(point[None], self.step, self.floors)
+        stencil = Stencil(point[None], STEP, self.floors)
         with np.errstate(all="ignore"):
             self.solutions = [
                 curve.solve(start, weights, stencil)
@@ -78,7 +79,9 @@ class Profiled(NormalLikelihood):
     weights: Sequence[Reals]
 
     def evaluate(self, points: Reals, detail: Detail, control: Control) -> Evaluation:
-        return stacked([_Tangent(self, x).evaluate(x[None], detail, control) for x in points])
+        return Evaluation.stacked(
+            [_Tangent(self, x).evaluate(x[None], detail, control) for x in points]
+        )
 
 
 def _descend(objective: Objective, starts: Reals, control: Control) -> list[Any]:

@@ -9,8 +9,8 @@ import numpy as np
 from rxnc.compiler.ir.evaluate import evaluate
 from rxnc.compiler.ir.expr import ONE, TIME, ZERO, Expr, find, state, substitute, symbol, total
 from rxnc.estimators.binding import Binding
-from rxnc.estimators.differences import NormalLikelihood, Scores
 from rxnc.estimators.moments import drift_of
+from rxnc.estimators.normal import NormalLikelihood, Scores
 from rxnc.estimators.smoothing import LEAST_TIMES, MOST_TIMES, Smoother
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals

@@ -75,3 +75,19 @@ def test_fit_recovers_a_conserving_network_from_time_courses_of_cells():
     for name, truth in {"f": 1, "b": 0.5}.items():
         lo, hi = found.intervals[name]
         assert 0.8 * truth < lo < truth < hi < 1.25 * truth
+
+
+def test_cells_of_many_lengths_with_their_own_sds():
+    model = rxnc.compile(OU + 'observe y ~ normal(x, column(sd))\ndata paths = "x.csv" per cell')
+    rng = np.random.default_rng(1)
+    cells = np.repeat(np.arange(20), rng.integers(1, 30, 20))
+    times, values, sds = rng.uniform(0, 5, len(cells)), rng.normal(1, 1, len(cells)), cells + 1.0
+    found = model.evaluate(data={"time": times, "y": values, "sd": sds, "cell": cells})
+    expected = sum(exact(times[cells == i], values[cells == i], i + 1) for i in range(20))
+    assert found.nllh == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_blow_up_between_later_measurements_is_timed():
+    model = rxnc.compile("var x = 1\nx' = x^2 + 1e-9 * noise(w)\nobserve y ~ normal(x, 1)")
+    with pytest.raises(rxnc.RxnError, match=r"at time (1\b|0\.99)"):
+        model.evaluate(data={"time": [0.25, 0.5, 2, 3], "y": [4 / 3, 2, 0, 0]})

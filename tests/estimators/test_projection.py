@@ -125,3 +125,15 @@ def test_cells_and_bulk_data_add_up():
 def test_what_has_no_likelihood_is_named(more, count, complaint):
     with pytest.raises(rxnc.RxnError, match=complaint):
         evaluated(BIRTH_DEATH + more, {"time": [2], "M": [count]})
+
+
+def test_a_point_is_not_affected_by_those_beside_it():
+    model = rxnc.compile(BIRTH_DEATH)
+    data, rates = {"time": TIMES, "M": COUNTS}, [2, 9, 10, 11, 12, 80]
+    together = model.run(f"evaluate cells given k = {rates}", data=data, gradient=True)
+    for i, k in enumerate(rates):
+        alone = model.run(f"evaluate cells given k = {k}", data=data, gradient=True)
+        assert (together.nllh[i], together.chi2[i]) == (alone.nllh, alone.chi2)
+        assert together.gradient["g"][i] == alone.gradient["g"]
+    expected = -stats.poisson.logpmf(COUNTS, mean_at(TIMES, k=12)).sum()
+    assert together.nllh[4] == pytest.approx(expected, abs=1e-5)
