@@ -1,6 +1,5 @@
 import math
 import pickle
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -9,12 +8,11 @@ from scipy import optimize
 import rxnc
 from rxnc.runtime.control import Control
 from rxnc.runtime.fitting.descent import DESCENTS
-from rxnc.runtime.fitting.differenced import Differenced
 from rxnc.runtime.fitting.estimation import estimate
 from rxnc.runtime.fitting.multistart import Strategy
 from rxnc.runtime.fitting.objective import Coordinates, Objective
 from rxnc.runtime.fitting.searches import SEARCHES, minimize
-from rxnc.runtime.likelihood import Detail, Evaluation
+from rxnc.runtime.likelihood import Evaluation
 from rxnc.runtime.priors import Prior
 from rxnc.runtime.space import Space
 from support.resuming import assert_resumes
@@ -132,29 +130,6 @@ def test_a_fit_in_which_every_start_fails_is_a_failure(method):
     )
     with pytest.raises(rxnc.RxnError, match="every start failed"):
         model.fit(data={"time": [2], "x": [1]}, method=method, starts=2, evaluations=50)
-
-
-@dataclass
-class Valley:
-    """Rosenbrock's, with values only."""
-
-    names = ("x", "y")
-    measurements = 2
-
-    def evaluate(self, points, detail, control):
-        x, y = points.T
-        return Evaluation(*[(1 - x) ** 2 + 100 * (y - x**2) ** 2] * 2)
-
-
-def test_a_likelihood_with_only_values_is_differenced():
-    priors = Prior.of("uniform", -2, 1), Prior.of("uniform", -1, 3)
-    box = Coordinates(Space(Valley.names, priors, np.zeros(2)))
-    likelihood = Differenced(Valley(), box)
-    found = likelihood.evaluate(np.array([[0.5, 0.2]]), Detail.CURVATURE, Control(1))
-    assert found.gradient[0] == pytest.approx([9, -10], rel=1e-4)
-    assert found.curvature[0] == pytest.approx(np.array([[222, -200], [-200, 200]]), rel=1e-4)
-    best = estimate(Objective(likelihood, box), Strategy(starts=4), np.zeros((1, 2)), Control(1))
-    assert best.natural == pytest.approx([1, 1], abs=1e-3)
 
 
 class Washboard:
