@@ -88,8 +88,14 @@ class Learner:
 
     def _tiled(self, chart: Map, cloud: Reals, labels: Counts, odd: Reals) -> Partition:
         """No box is decided that holds one of the `odd` points."""
-        aim = max(self._goal.undecided, 1.25 * float(np.mean(labels == UNDECIDED)))
-        points, labels = np.concatenate([cloud, odd]), np.append(labels, [UNDECIDED] * len(odd))
+        # No boxes can meet an aim below the share in doubt, which a few points may understate.
+        doubtful = int(np.sum(labels == UNDECIDED))
+        most = max(1.25 * doubtful, doubtful + 3 * math.sqrt(doubtful) + 3)
+        aim = max(self._goal.undecided, most / len(labels))
+        points, labels = (
+            np.concatenate([cloud, odd]),
+            np.append(labels, np.full(len(odd), UNDECIDED)),
+        )
         partition = Tiler(chart, points, labels, self._control).tile(min(aim, 0.999))
         partition.failure, partition.stopped = self._failure, self._control.stop_reason
         if self._goal.is_hopeless(self._surface):

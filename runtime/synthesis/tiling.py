@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from rxnc.runtime.synthesis.judges import labels_of
 _PROBE_DEVIATIONS = 2.25
 _ROUGH_BOXES, _PORTION, _MAX_BOXES, _MAX_STEPS = 2**11, 2**15, 2**19, 1000
 _LEAST_NEARNESS = 0.2
+_STALL_STEPS, _STALL, _NEAR_AIM = 10, 0.999, 1.25
 _TOGETHER, _FEW_STRIDE, _FEW = 2**12, 32, 16
 
 
@@ -99,11 +101,18 @@ class Tiler:
     def tile(self, undecided: float) -> Partition:
         """Until this share is undecided, and half of what seems feasible is in boxes."""
         partition, feasible = self._partition, np.mean(self._labels == FEASIBLE) / 2
+        history: deque[float] = deque(maxlen=_STALL_STEPS)
         for _ in range(_MAX_STEPS):
-            count, is_met = len(self._boxes), volumes(self._boxes).sum() <= undecided
+            count, volume = len(self._boxes), float(volumes(self._boxes).sum())
+            history.append(volume)
+            # The aim rests on a sample of points, so it can lie just below what any boxes reach.
+            is_met = volume <= undecided
+            has_stalled = _STALL * history[0] < volume < _NEAR_AIM * undecided
             self._control.attend(count, None)
             # An experiment that is stopped still gets a rough answer.
-            is_enough = count > _ROUGH_BOXES and (is_met or self._control.stop_reason)
+            is_enough = count > _ROUGH_BOXES and (
+                is_met or has_stalled or self._control.stop_reason
+            )
             if is_enough or not count or (is_met and partition.shares[FEASIBLE] >= feasible):
                 break
             if count > _MAX_BOXES:
