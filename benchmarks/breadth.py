@@ -4,7 +4,7 @@ python -m benchmarks.breadth [--match REGEX] [--scale X] [--seed N] [--no-comman
 
 Times are CPU seconds. The first call compiles, and the others find the kernels cached. "Outside"
 is the share not spent in kernels, which should be under a fifth of any experiment that lasts over
-a second; `--scale 5` makes most of them that long. "Growth" should be at most 10, or that of the
+a second; `--scale 10` makes most of them that long. "Growth" should be at most 10, or that of the
 runs where a method chooses them. "Command" is what `rxnc run --json` adds to the tenfold job: it
 starts Python, reads the files and prints the result. Another seed gives other models and data.
 """

@@ -3,6 +3,7 @@ job, which gives a model's text and a statement."""
 
 import functools
 import math
+import time
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import rxnc
 ENGINES = ("ssa", "tau", "cle", "hybrid", "ode", "sde")
 SMALL, LARGE = 3, 30
 # At size 1, about so many seconds are spent in kernels.
-SECONDS = 0.02
+SECONDS = 0.01
 _VARYING, _ALIKE = "random cell ~ uniform(0.8, 1.2)", "param cell = 1"
 BY_RUNS = {
     "simulate": "simulate until 5 with runs = {n}, points = 21",
@@ -82,9 +83,12 @@ class Cases:
         model, runs = rxnc.compile(text), 64
         estimate = functools.partial(model.estimate, "P(high)", seed=1, threads=1)
         estimate(runs=1)
-        while (found := estimate(runs=runs)).seconds < SECONDS:
+        while True:
+            began = time.process_time()
+            p = estimate(runs=runs).estimate
+            if (seconds := time.process_time() - began) > SECONDS:
+                return SECONDS * runs / seconds, min(max(p, 0.01), 0.99)
             runs *= 2
-        return SECONDS * runs / found.seconds, min(max(found.estimate, 0.01), 0.99)
 
     def _by_runs(self, text, statement):
         def case(size):
