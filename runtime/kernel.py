@@ -162,7 +162,7 @@ class Job:
         shape = runs, times.size, manifest.recorded
         samples = np.empty(shape) if samples is None else samples
         if (
-            (samples.shape, samples.dtype, samples.flags.carray) != (shape, np.float64, True)
+            not (samples.shape == shape and samples.dtype == np.float64 and samples.flags.carray)
             or inputs.shape[1:] != (manifest.inputs,)
             or len(inputs) < rows
             or settings.shape != (len(manifest.settings),)
