@@ -168,7 +168,7 @@ def optima(probe: Probe) -> Reals:
         parts += memo.step(partial(control.map, partial(_descend, posterior, best), sources))
         energy = np.concatenate([part["energy"] for part in parts])
         best = energy.min(initial=np.inf)
-        hits = np.count_nonzero(energy < best + 2 + posterior.size / 20)
+        hits = int(np.count_nonzero(energy < best + 2 + posterior.size / 20))
         if hits and posterior.size <= _VERY_FEW_PARAMETERS:
             z = np.concatenate([part["z"] for part in parts])
             hits = _fewest_hits(probe, z[energy < best + NEGLIGIBLE / 2])
