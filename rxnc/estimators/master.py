@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -24,6 +23,8 @@ MAX_UPDATES = 2e9
 _LANES, _FEWEST_FOR_LANES = 8, 3
 _MOST_JUMPS = 4096
 """Expected in one call of the kernel."""
+_REMEMBERED_DURATIONS = 8
+"""Even steps in time differ by rounding, but in few ways."""
 _SHIFT, _ITERATIONS = 1e-10, 4
 
 Counts = NDArray[np.int64]
@@ -176,7 +177,7 @@ class Chain:
                         fail(i, str(why))
                 require_sound(here[:, 0])
             pieces = np.ceil(self.pace * (time - now if time < math.inf else 0) / _MOST_JUMPS)
-            for piece in itertools.count():
+            for piece in range(int(pieces[is_going].max(initial=0))):
                 control.attend(0, None)
                 if reason := control.stop_reason:
                     for i in np.flatnonzero(is_going).tolist():
@@ -217,7 +218,9 @@ class Chain:
         if (key := durations.tobytes()) not in self._weights:
             weights, counts = _poisson_weights(self.pace * durations, min(self.lattice.depth, 150))
             steps = np.maximum.reduceat(counts.repeat(width), range(0, count * width, lanes))
-            self._weights = {key: (_in_lanes(weights.repeat(width, 0), lanes), steps.tolist())}
+            if len(self._weights) == _REMEMBERED_DURATIONS:
+                self._weights.clear()
+            self._weights[key] = _in_lanes(weights.repeat(width, 0), lanes), steps.tolist()
         vectors = np.zeros((len(matrices), 4, states, lanes))
         vectors[:, 0] = _in_lanes(before.reshape(-1, states), lanes)
         loop = compiled(uniformisation.write, matrices.shape[2], lanes)

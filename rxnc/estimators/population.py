@@ -33,6 +33,8 @@ from rxnc.runtime.kernel import Reals
 
 _UNLIKELY = 1e-12
 """Below this probability of a cell, the tolerance is absolute."""
+_MOST_POINTS = 32
+"""At once. Even in a small box, each may need weights for thousands of jumps."""
 _GROWTH, _MOST_LEVELS = 1.4, 36
 _REMEMBERED_STATES, _BLOCK, _CACHED = 10**6, 2**20, 2**16
 
@@ -237,7 +239,7 @@ class Population:
         cells, width = len(self.repeats), 1 + 2 * len(self._binding.names)
         words = max(states * (entries + len(self.snapshots)), cells) * width
         moments = box.margin.shape[0] * max(len(x.repeats) for x in self.snapshots)
-        return int(max(_BLOCK // max(words, moments // 8), 1))
+        return int(np.clip(_BLOCK // max(words, moments // 8), 1, _MOST_POINTS))
 
     def _try(
         self, box: Box, points: Reals, control: Control
@@ -273,8 +275,7 @@ class Population:
         for i in np.flatnonzero(~is_short.any(1) & (least[:, 0] == 0)).tolist():
             is_short[i] = edges[i].any(1) & np.isin(self._kept, self._observed)
             is_beyond = any(
-                part.reading.series.values[part.members].max()
-                > self._moments(box, part, points[i : i + 1])[0].max()
+                part.values.max() > self._moments(box, part, points[i : i + 1])[0].max()
                 for part in snapshot.parts
             )
             if not (is_beyond and is_short[i].any()):
@@ -320,21 +321,18 @@ class Population:
             costs[(is_faulty & ~is_faulty[:, :1]).any(2)] = math.nan
         return costs, failures
 
-    def fill_moments(self, solution: Solution, points: Reals, out: Reals) -> None:
-        """[the mean, the sd][point][measurement]"""
+    def moments(self, solution: Solution, points: Reals) -> Iterator[tuple[Part, Reals, Reals]]:
+        """The mean and the sd, as [point][each of the part's values, or one for all]."""
         box, places, found = solution
-        for snapshot, here in zip(self.snapshots, found, strict=True):
-            seen = np.ascontiguousarray((box.margin @ here[:, 0].T).T)[:, None]
+        shares = box.margin @ np.concatenate(found)[:, 0].T
+        by_time = np.ascontiguousarray(shares.T).reshape(len(found), len(places), 1, -1)
+        for snapshot, seen in zip(self.snapshots, by_time, strict=True):
             for part in snapshot.parts:
                 means, sds = self._moments(box, part, points[places])
                 mean = seen @ means
                 squares = (means - mean) ** 2 + sds**2
-                sd = np.sqrt(seen @ np.nan_to_num(squares))
-                moments = np.zeros((2, len(places), len(part.rows)))
-                moments[0][:, part.rows >= 0], moments[1][:, part.rows >= 0] = mean[:, 0], sd[:, 0]
-                out[:, places[:, None], part.reading.first + part.members] = moments[
-                    ..., part.kinds
-                ]
+                squares = np.minimum(np.fmax(squares, 0.0), np.finfo(float).max)
+                yield part, mean[:, 0], np.sqrt(seen @ squares)[:, 0]
 
 
 def _components(*exprs: Expr) -> list[int]:

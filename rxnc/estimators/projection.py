@@ -18,7 +18,7 @@ from rxnc.runtime.likelihood import Detail, Evaluation, Predictions
 
 TOLERANCE = 1e-6
 """Of each cell's likelihood, relative to itself."""
-_STEP, _MOST_NUMBERS = 1e-5, 2**20
+_STEP = 1e-5
 _CENTRED = 8
 """So many cells at one time have scores whose own mean can be told."""
 
@@ -33,11 +33,8 @@ class ProjectionLikelihood:
         self._measured = np.concatenate([x.series.values for x in binding.readings])
 
     def evaluate(self, points: Reals, detail: Detail, control: Control) -> Evaluation:
-        size = max(_MOST_NUMBERS // self.measurements, 1)
-        starts = range(0, max(len(points), 1), size)
         with np.errstate(all="ignore"):
-            parts = [self._evaluate(points[i : i + size], detail, control) for i in starts]
-        return Evaluation.stacked(parts)
+            return self._evaluate(points, detail, control)
 
     def require_small(self, point: Reals, control: Control) -> None:
         """Refuses a search that would spend its time on finding out the same at every point."""
@@ -47,11 +44,13 @@ class ProjectionLikelihood:
 
     def _evaluate(self, points: Reals, detail: Detail, control: Control) -> Evaluation:
         result, failures = Evaluation.zeros(points, detail), Failures()
-        moments = np.full((2, len(points), self.measurements), math.nan)
         for population in self._populations:
             for solution in population.settle(points, failures, control):
-                population.fill_moments(solution, points, moments)
                 box, places, found = solution
+                result.chi2[places] += sum(
+                    (_residuals(part.values, mean, sd) ** 2 * part.repeats).sum(1)
+                    for part, mean, sd in population.moments(solution, points)
+                )
                 if not detail:
                     costs = population.costs(box, found, points[places, None])
                 else:
@@ -63,7 +62,6 @@ class ProjectionLikelihood:
                     )
                     _add_derivatives(result, places, scores, population)
                 result.nllh[places] += (costs[:, 0] * population.repeats).sum(1)
-        result.chi2 += (self._residuals(*moments) ** 2).sum(1)
         result.failures = {i: str(why) for i, why in failures.items()}
         return result.finished()
 
@@ -74,18 +72,22 @@ class ProjectionLikelihood:
                 # A point that fails under one condition still has predictions under the others.
                 mine = Failures()
                 for solution in population.settle(points, mine, control):
-                    population.fill_moments(solution, points, found)
+                    for part, *moments in population.moments(solution, points):
+                        where = solution.places[:, None], part.reading.first + part.members
+                        for out, x in zip(found, moments, strict=True):
+                            out[where] = x[:, part.kinds] if x.shape[1] > 1 else x
                 failures = mine | failures
         return found, failures
-
-    def _residuals(self, mean: Reals, sd: Reals) -> Reals:
-        with np.errstate(all="ignore"):
-            return np.where(sd == 0, 0.0, (self._measured - mean) / sd)
 
     def predict(self, points: Reals, control: Control) -> Predictions:
         """The mean and the sd over the population of cells."""
         mean, sd = self._moments(points, control)[0]
-        return self._binding.predictions(mean, sd, self._residuals(mean, sd))
+        with np.errstate(all="ignore"):
+            return self._binding.predictions(mean, sd, _residuals(self._measured, mean, sd))
+
+
+def _residuals(measured: Reals, mean: Reals, sd: Reals) -> Reals:
+    return np.where(sd == 0, 0.0, (measured - mean) / sd)
 
 
 def _costs_around(population: Population, box: Box, control: Control, points: Reals) -> Reals:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from rxnc.compiler.kernels.measurements.noise import MEASURED
 from rxnc.data.correlations import Places
 from rxnc.data.noise import density_terms
 from rxnc.estimators.binding import Reading
+from rxnc.runtime.kernel import Reals
 
 
 class Part(NamedTuple):
@@ -25,7 +26,10 @@ class Part(NamedTuple):
     """For each distinct cell, one of the series' measurements, or -1."""
     members: Places
     kinds: Places
-    """All its measurements at this time, and which distinct cell each is of."""
+    """All its measurements at this time, and which of `values` each is."""
+    values: Reals
+    repeats: Places
+    """Of the distinct cells in which it is measured."""
 
 
 class Snapshot(NamedTuple):
@@ -51,7 +55,9 @@ def formulas_of(reading: Reading) -> tuple[Expr, Expr, Expr]:
     return cost, noise.predicted, noise.sd * noise.predicted if is_relative else noise.sd
 
 
-def snapshots_of(readings: list[Reading], formulas: list[Any]) -> list[Snapshot]:
+def snapshots_of(
+    readings: list[Reading], formulas: list[tuple[Expr, Expr, Expr]]
+) -> list[Snapshot]:
     found = []
     for time in np.unique(np.concatenate([x.series.times for x in readings])).tolist():
         members = [np.flatnonzero(x.series.times == time) for x in readings]
@@ -65,10 +71,21 @@ def snapshots_of(readings: list[Reading], formulas: list[Any]) -> list[Snapshot]
                 labels = [x.digest for x in column] if isinstance(column, list) else column
                 keys.append(np.where(rows[k] < 0, -1, np.unique(labels, False, True)[1][rows[k]]))
         _, firsts, kinds, repeats = np.unique(np.array(keys).T, True, True, True, axis=0)
-        parts = [
-            Part(reading, cost, mean, sd, mine[firsts], mine[mine >= 0], kinds.ravel()[mine >= 0])
-            for reading, (cost, mean, sd), mine in zip(readings, formulas, rows, strict=True)
-            if mine.max() >= 0
-        ]
+        parts = []
+        for reading, own, mine in zip(readings, formulas, rows, strict=True):
+            if (present := mine[firsts] >= 0).any():
+                places = (present.cumsum() - 1)[kinds.ravel()[mine >= 0]]
+                values = reading.series.values[mine[firsts][present]]
+                parts.append(
+                    Part(
+                        reading,
+                        *own,
+                        mine[firsts],
+                        mine[mine >= 0],
+                        places,
+                        values,
+                        repeats[present],
+                    )
+                )
         found.append(Snapshot(time, parts, repeats))
     return found
