@@ -55,9 +55,7 @@ def formulas_of(reading: Reading) -> tuple[Expr, Expr, Expr]:
     return cost, noise.predicted, noise.sd * noise.predicted if is_relative else noise.sd
 
 
-def snapshots_of(
-    readings: list[Reading], formulas: list[tuple[Expr, Expr, Expr]]
-) -> list[Snapshot]:
+def snapshots_of(readings: list[Reading], formulas: list[Any]) -> list[Snapshot]:
     found = []
     for time in np.unique(np.concatenate([x.series.times for x in readings])).tolist():
         members = [np.flatnonzero(x.series.times == time) for x in readings]
@@ -72,20 +70,11 @@ def snapshots_of(
                 keys.append(np.where(rows[k] < 0, -1, np.unique(labels, False, True)[1][rows[k]]))
         _, firsts, kinds, repeats = np.unique(np.array(keys).T, True, True, True, axis=0)
         parts = []
-        for reading, own, mine in zip(readings, formulas, rows, strict=True):
+        for reading, (cost, mean, sd), mine in zip(readings, formulas, rows, strict=True):
             if (present := mine[firsts] >= 0).any():
                 places = (present.cumsum() - 1)[kinds.ravel()[mine >= 0]]
                 values = reading.series.values[mine[firsts][present]]
-                parts.append(
-                    Part(
-                        reading,
-                        *own,
-                        mine[firsts],
-                        mine[mine >= 0],
-                        places,
-                        values,
-                        repeats[present],
-                    )
-                )
+                where = mine[firsts], mine[mine >= 0], places
+                parts.append(Part(reading, cost, mean, sd, *where, values, repeats[present]))
         found.append(Snapshot(time, parts, repeats))
     return found
