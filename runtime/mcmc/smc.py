@@ -21,6 +21,7 @@ from rxnc.runtime.mcmc.walks import best_scale, differences, metropolis, rescale
 
 _EFFECTIVE_SHARE = 0.7
 _MAX_PRIOR_TRIES, _MAX_SWEEPS, _FORGOTTEN = 200, 200, 0.3
+_TRIAL_MUTATIONS, _DRIFT_ERRORS, _LEAST_DRIFT = 3, 4.5, 0.01
 
 
 def _from_prior(probe: Probe, particles: int, rng: np.random.Generator) -> tuple[Chains, float]:
@@ -80,6 +81,25 @@ def _mutate(
     return scale
 
 
+def _drift(probe: Probe, chains: Chains, scale: float, rng: np.random.Generator) -> Reals:
+    """Moves particles on. Gives each one's change of rank, as a share, by coordinate and energy."""
+    before = np.column_stack([chains["z"], chains["energy"]])
+    for _ in range(_TRIAL_MUTATIONS):
+        scale = _mutate(probe, chains, 1.0, scale, rng)
+    both = np.concatenate([before, np.column_stack([chains["z"], chains["energy"]])])
+    ordered = np.sort(both, axis=0)
+    ranks = np.column_stack([*map(np.searchsorted, ordered.T, both.T)]) / len(both)
+    return np.asarray(ranks[len(before) :] - ranks[: len(before)])
+
+
+def are_drifting(populations: list[dict[str, Any]]) -> bool:
+    """Whether further moves changed the particles' distribution. In a funnel all populations lag
+    behind the cooling alike, so R-hat cannot tell."""
+    changes = np.concatenate([population["drift"] for population in populations])
+    error = changes.std(axis=0) / math.sqrt(len(changes))
+    return bool((abs(changes.mean(axis=0)) > np.maximum(_DRIFT_ERRORS * error, _LEAST_DRIFT)).any())
+
+
 def population(
     posterior: Posterior, particles: int, key: list[int], control: Control
 ) -> dict[str, Any]:
@@ -99,10 +119,12 @@ def population(
             z=chains["z"][chosen], energy=chains["energy"][chosen], nllh=chains["nllh"][chosen]
         )
         scale = _mutate(probe, chains, heat, scale, rng)
+    drift = _drift(probe, chains, scale, rng) if heat == 1 else np.empty(0)
     # Copies of one particle lie side by side, so what they still share shows as autocorrelation.
     return {
         "z": chains["z"],
         "log_evidence": float(log_evidence),
         "heat": heat,
+        "drift": drift,
         "counts": probe.counts,
     }
