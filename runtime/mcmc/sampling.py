@@ -292,7 +292,9 @@ def by_particles(
         z = np.array([population["z"] for population in found])
         is_partial = judging.misses_a_mode(probe, optima, z, log_evidence)
         missed = "the particles missed a narrow mode, so the evidence is too low: try `tempering`"
-        sample = judge("smc", probe, z, [missed] * is_partial, is_last=True)
+        lagging = "the particles were still drifting, so they and the evidence are off"
+        complaints = [lagging] * smc.are_drifting(found) + [missed] * is_partial
+        sample = judge("smc", probe, z, complaints, is_last=True)
         sample.figures = {"log_evidence": log_evidence, "log_evidence_error": error}
         is_done = not sample.complaints and not error > _EVIDENCE_ERROR
         if is_done or request.draws or particles >= most or control.stop_reason:

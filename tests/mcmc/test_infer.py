@@ -60,6 +60,16 @@ def test_starts_go_on_while_modes_turn_up():
     assert shares == pytest.approx([0.1] * 10, abs=0.04)
 
 
+def test_particles_that_lag_in_a_funnel_are_not_called_converged():
+    lines = ["var x = 1", "x' = -x", "param tau ~ halfnormal(1)"]
+    for name in "abc":
+        lines += [f"param t{name} ~ normal(0, 30)", f"observe {name} ~ normal(t{name}, tau)"]
+    data = {"time": [1.0]} | dict.fromkeys("abc", (0.0,))
+    result = rxnc.compile("\n".join(lines)).infer(data=data, method="smc", draws=1024, seed=1)
+    assert np.mean(result.draws["tau"] < stats.halfnorm.ppf(0.1)) < 0.07, "it no longer lags"
+    assert any("still drifting" in complaint for complaint in result.complaints)
+
+
 def test_a_formula_constrains_the_prior_and_its_evidence():
     result = MODEL.infer(where="G[0, 2] (x > 4)", data=DATA, method="smc", seed=1)
     allowed = np.log(2.5) / 2 > GRID
