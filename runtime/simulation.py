@@ -36,9 +36,9 @@ def blank_unreached(batch: Batch, times: Reals) -> None:
 
 def single_paths(runs: Runs, rows: int) -> tuple[Reals, int, int, dict[int, RxnError]]:
     """One run for each row: the samples, the events, how many are unfinished, and the failures."""
-    parts, failures = [], {}
-    events, ended = 0, 0
-    runs.expected = rows
+    samples = np.empty((rows, runs.task.times.size, runs.manifest.recorded))
+    events, ended, failures = 0, 0, {}
+    runs.expected, runs.samples = rows, samples
     for batch in runs.take(rows):
         finished = batch.tally(Status.FINISHED)
         if finished < batch.size:
@@ -46,13 +46,8 @@ def single_paths(runs: Runs, rows: int) -> tuple[Reals, int, int, dict[int, RxnE
             for run in np.flatnonzero(batch.have(Status.FAILED)):
                 failures[batch.first + int(run)] = explain(runs.manifest, batch.outcomes[run])
                 batch.samples[run] = np.nan
-        parts.append(batch.samples)
         events, ended = events + int(batch.outcomes["events"].sum()), ended + finished
-    if runs.taken < rows:
-        parts.append(
-            np.full((rows - runs.taken, runs.task.times.size, runs.manifest.recorded), np.nan)
-        )
-    samples = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    samples[runs.taken :] = np.nan
     return samples, events, rows - ended - len(failures), failures
 
 
