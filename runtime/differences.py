@@ -49,7 +49,7 @@ class Stencil:
                 values[i] = values_at(moved[i])
         near, far = offsets[..., :1], offsets[..., 1:]
         middle, scale = values[:, :1], (far - near) * self._steps[..., None]
-        with np.errstate(invalid="ignore"):
+        with np.errstate(all="ignore"):
             change = (values[:, 1::2] - middle) * (far / near / scale)
             return np.asarray(change - (values[:, 2::2] - middle) * (near / far / scale))
 

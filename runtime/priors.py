@@ -148,6 +148,11 @@ class Prior:
     def mass(self) -> float:
         return self._cut[1]
 
+    @property
+    def is_lost_to_rounding(self) -> bool:
+        """Whether its quantiles would have under four digits, as far out in an upper tail."""
+        return not self.mass > 1e-12 * self._cut[0]
+
     def log_density(self, x: Reals) -> Reals:
         inside = self._call("log_density", x) - math.log(self.mass)
         return np.where((self.lo <= x) & (x <= self.hi), inside, -np.inf)

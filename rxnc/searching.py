@@ -75,8 +75,10 @@ def _numeric(plan: Plan[Any], name: str, declared: Distribution, span: Span | No
     if why := complaint(Distribution(declared.family, tuple(map(constant, args)), bounds)):
         raise error(f"the prior of `{name}` is not valid: {why}", span)
     prior = Prior.of(declared.family, *args, lo=lo, hi=hi)
-    if not (prior.lo < prior.hi and prior.mass > 0):
+    if not prior.lo < prior.hi:
         raise error(f"the prior of `{name}` has an empty range", span)
+    if prior.is_lost_to_rounding:
+        raise error(f"the prior of `{name}` is cut to a range with next to no probability", span)
     return prior
 
 

@@ -30,7 +30,7 @@ from rxnc.runtime.mcmc.walls import pressure
 _ACCEPTANCE, _DIVERGENCE_PENALTY = 0.85, 25.0
 # The metric makes a step near 1 natural; far below this one, chains would only stand still.
 _SHORTEST_STEP = 0.002
-_MAX_LEAPS, _METRIC_POINTS, _MEMORY, _JUMP_INTERVAL = 512, 3, 0.3, 2
+_MAX_LEAPS, _METRIC_POINTS, _MEMORY, _JUMP_INTERVAL = 1024, 3, 0.3, 2
 
 
 def step_error(accepted: Reals, diverged: Flags) -> float:
@@ -78,7 +78,7 @@ class Hmc(Sampler):
                 group.jump(mixture)
             # Lengths and steps both vary, against resonance and to get through narrow places.
             duration = tuning["reach"] * rng.uniform(0.6, 2.2)
-            leaps = min(math.ceil(duration / step), _MAX_LEAPS)
+            leaps = min(math.ceil(duration / step), _MAX_LEAPS // (1 + order.is_warming))
             error, solved = group.travel(step * rng.uniform(0.7, 1.15, (count, 1)), leaps)
             chance, has_diverged = np.exp(-np.maximum(error, 0)), (error > DIVERGENCE) & solved
             accepted += chance

@@ -175,7 +175,7 @@ class _Run:
                 if _is_rough(figures, allowance=3):
                     if calmings % 3 == 0:
                         yield self._judged(kept, figures, is_last=False)
-                    kept = []
+                    self._stand_ins, kept = self._stand_ins + kept, []
                 calmed_at = len(kept)
             elif length >= due or control.stop_reason:
                 yield self._judged(
@@ -192,7 +192,7 @@ class _Run:
         ] * _is_rough(figures)
         if self._control.stop_reason and z.shape[1] < self._sampler.round:
             z = np.concatenate([*(stretch["draws"] for stretch in self._stand_ins), z], axis=1)
-            complaints.append("it stopped so early that draws from warm-up had to stand in")
+            complaints.append("it stopped so early that draws from its tuning had to stand in")
         if not z.shape[1]:
             z = self._chains["z"].reshape(len(z), -1, z.shape[2])[:, :1]
         sample = judge(self._method, self._probe, z, complaints, is_last)

@@ -125,3 +125,8 @@ def test_sampling_resumes(tmp_path, monkeypatch):
     )
     assert_resumes([path], tmp_path, monkeypatch)
     assert rxnc.load_results(tmp_path / "broken")[0].draws["k"].shape[0] == 16
+
+
+def test_a_prior_cut_to_a_tail_that_rounding_loses_is_refused():
+    with pytest.raises(rxnc.RxnError, match="next to no probability"):
+        MODEL.extended("prior unused ~ truncated(normal(0, 1), 8, inf)").infer(data=DATA)

@@ -258,3 +258,18 @@ def test_wild_gradients_from_steering_are_worked_out_again():
     space, z = Space(("a",), (Prior.of("normal", 0, 1),), np.ones(1)), np.array([[0.5], [2.0]])
     posterior = Posterior(Squares(lambda x: x), Coordinates(space), steering=Erratic(lambda x: x))
     assert Probe(posterior, Control(1)).forces(z, np.eye(1), 0.1)[2] == pytest.approx(2 * z)
+
+
+def test_a_stop_in_warm_up_gives_its_draws_but_not_as_converged(monkeypatch):
+    control, retune = Control(1, Threads(1)), sampling.Hmc.retune
+
+    def retune_then_stop(self, probe, tuning, stretch, order):
+        control.is_interrupted = order.draws >= 40
+        return retune(self, probe, tuning, stretch, order)
+
+    monkeypatch.setattr(sampling.Hmc, "retune", retune_then_stop)
+    space = Space(("a",), (Prior.of("flat", -np.inf, np.inf),), np.ones(1))
+    posterior = Posterior(Squares(lambda x: x - 3), Coordinates(space))
+    found = sampling.automatically(posterior, sampling.Request(), control)
+    assert "its tuning had to stand in" in found.complaints[-1]
+    assert_follows(found, 0, stats.norm(3))
