@@ -25,11 +25,10 @@ def main(path, folder, seconds, output):
     draws = {}
     for name, sampler in samplers.items():
         sampler.initialize(problem, start)
-        began, done, batch = time.process_time(), 0, 50
+        began = time.process_time()
+        # Hot chains stray to where solves are slow, so the pace so far says little of what is to come.
         while (spent := time.process_time() - began) < float(seconds):
-            batch = batch if not done else int(done * (float(seconds) - spent) / spent) + 10
-            sampler.sample(batch)
-            done += batch
+            sampler.sample(100)
         chain = sampler.get_samples().trace_x[0]
         draws[name], draws[f"seconds of {name}"] = chain[len(chain) // 5 :], spent
     np.savez(output, **draws)

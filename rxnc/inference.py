@@ -17,7 +17,7 @@ from rxnc.results import HIDDEN, Result, plain
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.mcmc.diagnostics import Diagnosis
 from rxnc.runtime.mcmc.judging import uninformed
-from rxnc.runtime.mcmc.sampling import Sample
+from rxnc.runtime.mcmc.samples import Sample
 from rxnc.runtime.space import Space
 
 _SHOWN = 24

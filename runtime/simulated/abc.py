@@ -18,7 +18,7 @@ from rxnc.runtime.abi import ExperimentError
 from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.mcmc.posterior import root_of
-from rxnc.runtime.mcmc.sampling import Request, Sample
+from rxnc.runtime.mcmc.samples import Request, Sample
 from rxnc.runtime.simulated.summaries import Distance, whitened
 from rxnc.runtime.simulated.target import Target, Work, hopeless, tally
 

@@ -18,7 +18,7 @@ from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.mcmc.diagnostics import are_stuck_apart
 from rxnc.runtime.mcmc.posterior import root_of
-from rxnc.runtime.mcmc.sampling import Request, Sample
+from rxnc.runtime.mcmc.samples import Request, Sample
 from rxnc.runtime.mcmc.walks import best_scale
 from rxnc.runtime.simulated import abc
 from rxnc.runtime.simulated.target import Tally, Target, Work, hopeless, tally

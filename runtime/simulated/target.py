@@ -14,7 +14,7 @@ from rxnc.runtime.kernel import Reals
 from rxnc.runtime.mcmc.coordinates import Coordinates
 from rxnc.runtime.mcmc.diagnostics import diagnose
 from rxnc.runtime.mcmc.posterior import Counts, Flags
-from rxnc.runtime.mcmc.sampling import Sample
+from rxnc.runtime.mcmc.samples import Sample
 from rxnc.runtime.simulated.summaries import Summaries
 
 _UNFINISHED_SHARE = 0.01

@@ -16,7 +16,7 @@ from rxnc.runtime.control import Control
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.mcmc.coordinates import Coordinates
 from rxnc.runtime.mcmc.posterior import Flags
-from rxnc.runtime.mcmc.sampling import Request, Sample
+from rxnc.runtime.mcmc.samples import Request, Sample
 from rxnc.runtime.simulated import abc, pmcmc
 from rxnc.runtime.simulated.target import Target
 from rxnc.runtime.space import Space

@@ -27,6 +27,7 @@ from rxnc.runtime.likelihood import Likelihood
 from rxnc.runtime.mcmc import sampling, starts
 from rxnc.runtime.mcmc.coordinates import Coordinates
 from rxnc.runtime.mcmc.posterior import Flags, Posterior, Probe
+from rxnc.runtime.mcmc.samples import Request
 from rxnc.runtime.runs import Runs
 from rxnc.runtime.space import Space
 from rxnc.searching import space_of
@@ -162,9 +163,9 @@ def _start(plan: Plan[Options], space: Space) -> Reals | None:
     return points
 
 
-def _request(plan: Plan[Options], start: Reals | None) -> sampling.Request:
+def _request(plan: Plan[Options], start: Reals | None) -> Request:
     chosen = plan.options
-    return sampling.Request(chosen.chains, chosen.draws, chosen.warmup, chosen.thin, start)
+    return Request(chosen.chains, chosen.draws, chosen.warmup, chosen.thin, start)
 
 
 def _by_likelihood(plan: Plan[Options], found: Calibration, control: Control) -> Inference:
@@ -198,7 +199,7 @@ def _by_likelihood(plan: Plan[Options], found: Calibration, control: Control) ->
     return result
 
 
-def _simulated(plan: Plan[Options], control: Control) -> tuple[Simulated, sampling.Request]:
+def _simulated(plan: Plan[Options], control: Control) -> tuple[Simulated, Request]:
     from rxnc.estimators.simulated import Simulated
 
     simulated = Simulated(plan, control, lambda space: _constraint(plan, space, control))
@@ -235,7 +236,7 @@ def _for_paths(plan: Plan[Options], control: Control) -> Inference:
             raise
     if found:
         return _by_likelihood(plan, found, control)
-    return simulated.by_abc(sampling.Request(request.chains))
+    return simulated.by_abc(Request(request.chains))
 
 
 def _choose(plan: Plan[Options], control: Control) -> Inference:

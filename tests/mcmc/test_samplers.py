@@ -11,8 +11,10 @@ from rxnc.runtime.executor import Threads
 from rxnc.runtime.likelihood import Evaluation
 from rxnc.runtime.mcmc import sampling
 from rxnc.runtime.mcmc.coordinates import Coordinates
+from rxnc.runtime.mcmc.hmc import Hmc
 from rxnc.runtime.mcmc.posterior import Posterior, Probe
 from rxnc.runtime.mcmc.sampler import Order
+from rxnc.runtime.mcmc.samples import Request
 from rxnc.runtime.mcmc.walls import Walls
 from rxnc.runtime.priors import Prior
 from rxnc.runtime.space import Space
@@ -42,7 +44,7 @@ class Squares:
 def sample(method, residuals, priors, seed=1, constraint=None, **request):
     space = Space(tuple("abcdefgh"[: len(priors)]), tuple(priors), np.ones(len(priors)))
     posterior = Posterior(Squares(residuals), Coordinates(space, method == "dram"), constraint)
-    arguments = posterior, sampling.Request(**request), Control(seed, Threads(1))
+    arguments = posterior, Request(**request), Control(seed, Threads(1))
     if method in sampling.SAMPLERS:
         return sampling.by_chains(method, sampling.SAMPLERS[method](), *arguments)
     return (sampling.by_particles if method == "smc" else sampling.automatically)(*arguments)
@@ -261,15 +263,15 @@ def test_wild_gradients_from_steering_are_worked_out_again():
 
 
 def test_a_stop_in_warm_up_gives_its_draws_but_not_as_converged(monkeypatch):
-    control, retune = Control(1, Threads(1)), sampling.Hmc.retune
+    control, retune = Control(1, Threads(1)), Hmc.retune
 
     def retune_then_stop(self, probe, tuning, stretch, order):
         control.is_interrupted = order.draws >= 40
         return retune(self, probe, tuning, stretch, order)
 
-    monkeypatch.setattr(sampling.Hmc, "retune", retune_then_stop)
+    monkeypatch.setattr(Hmc, "retune", retune_then_stop)
     space = Space(("a",), (Prior.of("flat", -np.inf, np.inf),), np.ones(1))
     posterior = Posterior(Squares(lambda x: x - 3), Coordinates(space))
-    found = sampling.automatically(posterior, sampling.Request(), control)
+    found = sampling.automatically(posterior, Request(), control)
     assert "its tuning had to stand in" in found.complaints[-1]
     assert_follows(found, 0, stats.norm(3))
