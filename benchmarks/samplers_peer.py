@@ -26,7 +26,7 @@ def main(path, folder, seconds, output):
     for name, sampler in samplers.items():
         sampler.initialize(problem, start)
         began = time.process_time()
-        # Hot chains stray to where solves are slow, so the pace so far says little of what is to come.
+        # Hot chains stray to where solves are slow, so no batch may be long.
         while (spent := time.process_time() - began) < float(seconds):
             sampler.sample(100)
         chain = sampler.get_samples().trace_x[0]
