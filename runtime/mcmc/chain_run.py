@@ -15,9 +15,7 @@ from rxnc.runtime.abi import ExperimentError
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.mcmc import judging, starts
 from rxnc.runtime.mcmc.coordinates import Coordinates
-from rxnc.runtime.mcmc.diagnostics import (
-    MAX_DIVERGENT_SHARE,
-)
+from rxnc.runtime.mcmc.diagnostics import MAX_DIVERGENT_SHARE
 from rxnc.runtime.mcmc.hmc import Hmc
 from rxnc.runtime.mcmc.posterior import Counts, Probe
 from rxnc.runtime.mcmc.sampler import Chains, Order, Sampler, Stretch, Tuning, run_round

@@ -30,7 +30,8 @@ from rxnc.runtime.mcmc.walls import pressure
 _ACCEPTANCE, _DIVERGENCE_PENALTY = 0.85, 25.0
 # The metric makes a step near 1 natural; far below this one, chains would only stand still.
 _SHORTEST_STEP = 0.002
-_MAX_LEAPS, _METRIC_POINTS, _MEMORY, _JUMP_INTERVAL = 1024, 3, 0.3, 2
+_MAX_LEAPS, _MAX_WARMING_LEAPS = 1024, 512
+_METRIC_POINTS, _MEMORY, _JUMP_INTERVAL = 3, 0.3, 2
 
 
 def step_error(accepted: Reals, diverged: Flags) -> float:
@@ -70,6 +71,7 @@ class Hmc(Sampler):
         )
         mixture = tuning["landmarks"] and landmarks.Mixture(tuning["landmarks"])
         accepted, diverged, log_steps = np.zeros(count), np.zeros(count), []
+        most_leaps = _MAX_WARMING_LEAPS if order.is_warming else _MAX_LEAPS
         # In warm-up all jumps come first, or the gaps between modes would pass for their widths.
         for _ in range(order.draws // _JUMP_INTERVAL if mixture and order.is_warming else 0):
             group.jump(mixture)
@@ -78,7 +80,7 @@ class Hmc(Sampler):
                 group.jump(mixture)
             # Lengths and steps both vary, against resonance and to get through narrow places.
             duration = tuning["reach"] * rng.uniform(0.6, 2.2)
-            leaps = min(math.ceil(duration / step), _MAX_LEAPS // (1 + order.is_warming))
+            leaps = min(math.ceil(duration / step), most_leaps)
             error, solved = group.travel(step * rng.uniform(0.7, 1.15, (count, 1)), leaps)
             chance, has_diverged = np.exp(-np.maximum(error, 0)), (error > DIVERGENCE) & solved
             accepted += chance

@@ -9,7 +9,7 @@ import numpy as np
 from rxnc.runtime.kernel import Reals
 from rxnc.runtime.mcmc.posterior import root_of_inverse
 
-MOST_PARAMETERS, _MOST_LANDMARKS = 30, 512
+_MOST_PARAMETERS, _MOST_LANDMARKS = 30, 512
 """With more parameters, such a proposal is all but never accepted."""
 
 
@@ -19,16 +19,13 @@ class Landmarks(TypedDict):
 
 
 def extended(landmarks: Landmarks | None, centres: Reals, curvatures: Reals) -> Landmarks | None:
-    """None is ever dropped, so that a mode which all chains have left can be entered again."""
-    if centres.shape[1] > MOST_PARAMETERS:
+    """The old ones stay, so that a mode which all chains have left can be entered again."""
+    if centres.shape[1] > _MOST_PARAMETERS:
         return None
-    if landmarks is None:
-        return Landmarks(centres=centres[:_MOST_LANDMARKS], curvatures=curvatures[:_MOST_LANDMARKS])
-    room = _MOST_LANDMARKS - len(landmarks["centres"])
-    return Landmarks(
-        centres=np.concatenate([landmarks["centres"], centres[:room]]),
-        curvatures=np.concatenate([landmarks["curvatures"], curvatures[:room]]),
-    )
+    if landmarks is not None:
+        centres = np.concatenate([landmarks["centres"], centres])
+        curvatures = np.concatenate([landmarks["curvatures"], curvatures])
+    return Landmarks(centres=centres[:_MOST_LANDMARKS], curvatures=curvatures[:_MOST_LANDMARKS])
 
 
 class Mixture:
@@ -46,5 +43,4 @@ class Mixture:
         """Up to a constant."""
         offsets = (z - self._centres[:, np.newaxis]) @ self._whiten
         logs = -0.5 * np.vecdot(offsets, offsets) - self._log_widths
-        largest = logs.max(axis=0)
-        return np.asarray(largest + np.log(np.exp(logs - largest).sum(axis=0)))
+        return np.asarray(np.logaddexp.reduce(logs, axis=0))

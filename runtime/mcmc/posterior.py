@@ -121,7 +121,7 @@ class Probe:
         """Those of `among` that meet the constraint."""
         constraint, allowed = self.posterior.constraint, among.copy()
         if constraint is not None and among.any():
-            natural = self.posterior.coordinates.place(z[among]).natural
+            natural = self.posterior.coordinates.place(z[among], needs_slopes=False).natural
             allowed[among] = constraint(natural, self.control)
         return allowed
 

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from rxnc.compiler.diagnostics import error
 from rxnc.compiler.ir.evaluate import evaluate
-from rxnc.compiler.ir.expr import TIME, Expr, find, state, substitute, total
+from rxnc.compiler.ir.expr import TIME, Expr, components_in, find, state, substitute, total
 from rxnc.data.correlations import Places
 from rxnc.estimators.binding import Binding, Reading, unsupported
 from rxnc.estimators.master import (
@@ -336,4 +336,4 @@ class Population:
 
 
 def _components(*exprs: Expr) -> list[int]:
-    return sorted(node.value for node in find("state", *exprs))
+    return sorted(components_in(*exprs))

@@ -14,7 +14,7 @@ class ExplicitStepper:
         inner = [step.run.array(step.size) for _ in tableau.rows[1:]]
         self.slopes = [step.slope, *inner, step.trial_slope]
         self._stage = step.run.array(step.size)
-        self.forcings = {
+        self._forcings = {
             node: step.run.array(len(step.field.forcing))
             for node in dict.fromkeys(tableau.nodes[1:])
         }
@@ -23,14 +23,14 @@ class ExplicitStepper:
         """Spoils the step's results in the other lanes."""
         h = select(lanes, h, 0.0)
         step, tableau, code = self.step, self.tableau, time.code
-        for node, forcing in self.forcings.items():
+        for node, forcing in self._forcings.items():
             step.field.foresee(fma(h, node, time), forcing)
         for stage, row in enumerate(tableau.rows, 1):
             point = step.trial if row is tableau.rows[-1] else self._stage
             for i in each(code, step.size):
                 point[i] = fma(combine(row, (k[i] for k in self.slopes)), h, step.y[i])
             node = tableau.nodes[stage]
-            step.field.evaluate(fma(h, node, time), point, self.slopes[stage], self.forcings[node])
+            step.field.evaluate(fma(h, node, time), point, self.slopes[stage], self._forcings[node])
 
         sums = [code.variable(0.0) for _ in range(4)]
         for i in each(code, step.size):

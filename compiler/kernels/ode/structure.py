@@ -20,8 +20,8 @@ _CHEAP = ("abs", "min", "max", "floor", "ceil")
 
 
 def is_costly(node: Expr) -> bool:
-    if node.op == "pow" and node.args[1].is_constant:
-        return not node.args[1].value.is_integer()
+    if node.op == "pow":
+        return is_radical(node)
     return node.op in FUNCTIONS and node.op not in _CHEAP
 
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from rxnc.compiler.codegen.lanes import INT, Value, select
 from rxnc.compiler.codegen.memory import Array
 from rxnc.compiler.ir.calculus import gradients
-from rxnc.compiler.ir.expr import ONE, ZERO, Expr, find, state
+from rxnc.compiler.ir.expr import ONE, ZERO, Expr, components_in, find, state
 from rxnc.compiler.ir.system import System
 from rxnc.compiler.kernels.ode.field import Field
 from rxnc.compiler.kernels.ode.large.sparse import SparseRows, add_products
@@ -149,7 +149,7 @@ class TableField(Field):
             for term, _, _ in parts:
                 changed[term].add(index)
         for law, term in self._laws.items():
-            read = {node.value for node in find("state", law)} & self.positions.keys()
+            read = set(components_in(law)) & self.positions.keys()
             kept = read if len(read) <= _WIDEST_LAW else read & changed[term]
             leaves = {*find("delay", law), *map(state, kept)}
             (gradient,) = gradients([law], leaves.__contains__)
